@@ -35,7 +35,9 @@ class CMakeBuild(build_ext):
             "CMAKE_LIBRARY_OUTPUT_DIRECTORY": Path(self.get_ext_fullpath(ext.name)).resolve().parent,
             "Python_EXECUTABLE": sys.executable,
             "pybind11_DIR": pybind11.get_cmake_dir(),
-            "YC_SOURCE_HASH": runpy.run_path(str(ROOT / "yolo_cuda/source_hash.py"))["source_hash"](ROOT / "csrc"),
+            "YC_SOURCE_HASH": runpy.run_path(str(ROOT / "yolo_cuda/utils/source_hash.py"))["source_hash"](
+                ROOT / "csrc"
+            ),
             **cuda_settings(),
         }
         definitions = [f"-D{name}={value}" for name, value in settings.items()]

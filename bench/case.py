@@ -10,6 +10,11 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
 HALF = torch.bfloat16
 OURS, FLOOR, COMPILED = "ours", "floor", "torch.compile"
+EAGER, YOLOV5, TORCHVISION = "eager", "yolov5", "torchvision"
+USUAL_DTYPE = HALF if ON_GPU else torch.float32
+LARGE_BATCH = 64 if ON_GPU else 8
+STOCK, STOCK_CHANNELS_LAST = "stock", "stock channels_last"
+SIZE = 416
 CACHE_BYTES = 128 << 20  # more than any last-level cache
 
 
@@ -50,3 +55,35 @@ def rotation(make, most=8):
 
 def compiled(function):
     return torch.compile(function, dynamic=False)
+
+
+def height_and_width(size):
+    return (size, size) if isinstance(size, int) else tuple(map(int, size.split("x")))
+
+
+def copy_of(moved_bytes):
+    source = torch.ones(moved_bytes // 8, device=DEVICE)
+    destination = source.clone()
+    return lambda *_: destination.copy_(source)
+
+
+def group(operation, build, contenders, headline, wide=()):
+    """torch.compile takes half a minute a shape, so it runs on the last headline shape only."""
+    for shape in (*headline, *wide):
+        names = [name for name in contenders if name != COMPILED or shape is headline[-1]]
+        yield Case(operation, build, (OURS, *names), shape, wide=shape not in headline)
+
+
+def around(base):
+    layouts, sizes = ("channels_last", "5d"), (320, 608, 1280, "384x640")
+    other_dtype = torch.float32 if ON_GPU else HALF
+
+    yield from (base | {"layout": layout} for layout in layouts)
+    yield from (
+        base | {"size": size, "batch": min(base["batch"], 2) if size == 1280 else base["batch"]} for size in sizes
+    )
+    yield from (
+        base | {"classes": count, "batch": min(base["batch"], 2) if count > 80 else base["batch"]}
+        for count in (1, 20, 1203)
+    )
+    yield base | {"dtype": other_dtype}

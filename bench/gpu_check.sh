@@ -33,15 +33,15 @@ step() {
 }
 
 if CUDAFLAGS="-lineinfo -Xptxas -v" step 1-build 70 python setup.py build_ext --inplace; then
-  YOLO_CUDA_HUGE=1 step 2-kernel-tests 150 python -m pytest -q tests/kernels -k "cuda and not emulated" &
-  step 2-other-tests 150 python -m pytest -q tests --ignore tests/kernels --ignore tests/test_docs.py &
+  YOLO_CUDA_HUGE=1 step 2-kernel-tests 150 python -m pytest -q tests/ops -k "cuda and not emulated" &
+  step 2-other-tests 150 python -m pytest -q tests --ignore tests/ops --ignore tests/test_docs.py &
   for tool in memcheck racecheck initcheck synccheck; do
     # Without the caching allocator each tensor is an allocation of its own, so that overruns show. initcheck must see
     # torch's kernels too, because they write our inputs.
     only_ours=(--kernel-name kns=yolo)
     [ $tool = initcheck ] && only_ours=()
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "3-$tool" 150 compute-sanitizer --tool $tool --error-exitcode 1 "${only_ours[@]}" \
-      python -m pytest -q tests/kernels/test_{decode,loss,ratio_loss,nms,postprocess,norm_act}.py \
+      python -m pytest -q tests/ops/test_{decode,loss,ratio_loss,nms,postprocess,norm_act}.py \
       -k "cuda and (edges or box_counts or shapes or test_sizes)" &
   done
   wait

@@ -1,6 +1,8 @@
 """Times every case, after checking that each peer's result equals ours."""
 
+import importlib
 import itertools
+import pkgutil
 import statistics
 import time
 from contextlib import nullcontext
@@ -8,7 +10,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from bench import kernel_cases, model_cases
+from bench import cases
 from bench.case import ON_GPU, OURS
 from yolo_cuda.engine.training.heap import keeping_freed_memory
 
@@ -64,7 +66,8 @@ def peak_bytes(call):
     ("case", "name"),
     [
         pytest.param(case, name, id=f"{case.operation}-{case.label}-{name}", marks=[pytest.mark.wide] * case.wide)
-        for case in (*kernel_cases.cases(), *model_cases.cases())
+        for module in pkgutil.iter_modules(cases.__path__, "bench.cases.")
+        for case in importlib.import_module(module.name).cases()
         for name in case.contenders
     ],
 )

@@ -14,9 +14,9 @@ import torch
 
 import yolo_cuda as yc
 from yolo_cuda.data.dataset import Dataset
-from yolo_cuda.data.images import letterbox, read_photo
-from yolo_cuda.engine.device import choose_device, choose_precision
+from yolo_cuda.media.images import letterbox, read_photo
 from yolo_cuda.reference.boxes import iou
+from yolo_cuda.utils.device import choose_device, choose_precision
 
 
 def main() -> None:

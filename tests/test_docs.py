@@ -28,6 +28,7 @@ def test_readme():
 def test_api_page():
     names = run_python_blocks("docs/api.md")
     assert names["rows"].shape == (2, 10647, 85)
+    names = run_python_blocks("docs/suppression.md", **names)
     assert names["keep"].tolist() == [0, 2]
 
 

@@ -67,7 +67,7 @@ def test_a_stale_binary_is_refused(tmp_path):
     for folder in ("csrc", "build_support"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     assert native._load_extension(tmp_path) is native.lib
-    with (tmp_path / "csrc/calls.h").open("a") as header:
+    with (tmp_path / "csrc/calls/backend.h").open("a") as header:
         header.write("\n")
     with pytest.raises(ImportError, match=r"other sources.*pip install \."):
         native._load_extension(tmp_path)

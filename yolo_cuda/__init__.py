@@ -3,22 +3,26 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from yolo_cuda.errors import InputError
-from yolo_cuda.spec import HeadSpec
+from yolo_cuda.common.spec import HeadSpec
+from yolo_cuda.utils.errors import InputError
 
 if TYPE_CHECKING:
     from yolo_cuda.compat.yolov5 import non_max_suppression
     from yolo_cuda.data.anchors import kmeans_anchors
-    from yolo_cuda.engine.detect import Detector
-    from yolo_cuda.engine.evaluate import evaluate
-    from yolo_cuda.engine.train import train
-    from yolo_cuda.models import YOLOv3, load, save
+    from yolo_cuda.data.dataset import Dataset
+    from yolo_cuda.data.targets import check_targets, encode_labels, targets_from_boxes, targets_from_labels
+    from yolo_cuda.engine.detection.detector import Detector
+    from yolo_cuda.engine.evaluation.scoring import evaluate
+    from yolo_cuda.engine.export import export
+    from yolo_cuda.engine.training.run import train
+    from yolo_cuda.models import YOLOv3
     from yolo_cuda.ops import Detections, Loss, YoloLoss, batched_nms, decode, nms, postprocess
-    from yolo_cuda.targets import check_targets, encode_labels, targets_from_boxes, targets_from_labels
+    from yolo_cuda.weights import load, save
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Dataset",
     "Detections",
     "Detector",
     "HeadSpec",
@@ -32,6 +36,7 @@ __all__ = [
     "decode",
     "encode_labels",
     "evaluate",
+    "export",
     "kmeans_anchors",
     "load",
     "nms",
@@ -44,17 +49,20 @@ __all__ = [
     "train",
 ]
 
-# Loaded on first use, so that `yolo-cuda --help` does not wait for torch, nor a loss for OpenCV.
+# Loaded on first use, so that `yolo-cuda --help` does not wait for torch, nor a loss for Pillow.
 _SUBPACKAGES = ("compat", "reference")
 _EXPORTS = {
     "compat.yolov5": ("non_max_suppression",),
     "data.anchors": ("kmeans_anchors",),
-    "engine.detect": ("Detector",),
-    "engine.evaluate": ("evaluate",),
-    "engine.train": ("train",),
-    "models": ("YOLOv3", "load", "save"),
+    "data.dataset": ("Dataset",),
+    "data.targets": ("check_targets", "encode_labels", "targets_from_boxes", "targets_from_labels"),
+    "engine.detection.detector": ("Detector",),
+    "engine.evaluation.scoring": ("evaluate",),
+    "engine.export": ("export",),
+    "engine.training.run": ("train",),
+    "models": ("YOLOv3",),
     "ops": ("Detections", "Loss", "YoloLoss", "batched_nms", "decode", "nms", "postprocess"),
-    "targets": ("check_targets", "encode_labels", "targets_from_boxes", "targets_from_labels"),
+    "weights": ("load", "save"),
 }
 
 

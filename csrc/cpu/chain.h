@@ -1,7 +1,7 @@
 // The classes of matched anchors, for a run of entries.
 #pragma once
 
-#include "core/loss.h"
+#include "core/losses/loss.h"
 #include "cpu/tile.h"
 
 namespace yolo {

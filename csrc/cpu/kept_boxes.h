@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/overlap.h"
+#include "core/suppression/overlap.h"
 #include "cpu/parallel.h"
 
 namespace yolo {

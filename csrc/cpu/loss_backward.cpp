@@ -1,5 +1,5 @@
 // The backward pass of a loss: the background a cache-sized chunk at a time, then the matched anchors.
-#include "core/background_gradient.h"
+#include "core/losses/background_gradient.h"
 #include "cpu/chain.h"
 
 namespace yolo {

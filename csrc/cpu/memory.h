@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-#include "core/arithmetic.h"
+#include "core/common/arithmetic.h"
 
 namespace yolo {
 

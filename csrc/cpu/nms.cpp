@@ -1,7 +1,7 @@
 // Greedy NMS: a radix sort, then each class against its own kept boxes, classes in parallel.
 #include <numeric>
 
-#include "core/ranking.h"
+#include "core/suppression/ranking.h"
 #include "cpu/kept_boxes.h"
 
 namespace yolo {

@@ -2,7 +2,7 @@
 //
 // Inner loops run over a "band" of several rows, with the parameters repeated to match: the layers with the most rows
 // have too few channels to fill a loop.
-#include "core/norm_act.h"
+#include "core/norm/norm_act.h"
 #include "cpu/memory.h"
 #include "cpu/parallel.h"
 

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-#include "calls.h"
+#include "calls/backend.h"
 
 // Promises that the iterations of the next loop are independent, so that it vectorises without checks.
 #ifdef __clang__

@@ -1,5 +1,5 @@
 // Post-processing, an image to a task. Candidates are sorted a growing chunk at a time, since few are ever reached.
-#include "core/candidates.h"
+#include "core/suppression/candidates.h"
 #include "cpu/kept_boxes.h"
 #include "cpu/tile.h"
 

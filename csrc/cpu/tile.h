@@ -1,7 +1,7 @@
 // Strided head memory to and from plain arrays, over which the maths vectorises.
 #pragma once
 
-#include "core/decode.h"
+#include "core/common/decode.h"
 #include "cpu/memory.h"
 #include "cpu/parallel.h"
 

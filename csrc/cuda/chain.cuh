@@ -1,7 +1,7 @@
 // The classes of one matched anchor, spread over a warp.
 #pragma once
 
-#include "core/loss_state.h"
+#include "core/losses/loss_state.h"
 #include "cuda/device.cuh"
 
 namespace yolo {

@@ -4,7 +4,7 @@
 // threads follow whichever of rows and channels is closer in memory, so both sides coalesce in every layout. One thread
 // per row does the four box channels, which keeps the sigmoid loop free of branches.
 // Bytes: forward reads the heads and writes the rows; backward reads both and writes the heads' gradient.
-#include "core/decode.h"
+#include "core/common/decode.h"
 #include "cuda/device.cuh"
 
 namespace yolo {

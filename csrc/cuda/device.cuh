@@ -1,9 +1,9 @@
 // Launching, and the small collectives that kernels share. Blocks are one-dimensional and made of whole warps.
 #pragma once
 
-#include "calls.h"
-#include "core/arithmetic.h"
-#include "core/indexing.h"
+#include "calls/backend.h"
+#include "core/common/arithmetic.h"
+#include "core/common/indexing.h"
 #include "cuda/primitives.cuh"
 
 #define YC_DEVICE __device__ __forceinline__

@@ -1,7 +1,7 @@
 // Sorting and greedy suppression within one block, a box to a thread.
 #pragma once
 
-#include "core/ranking.h"
+#include "core/suppression/ranking.h"
 #include "cuda/device.cuh"
 
 namespace yolo {

@@ -3,8 +3,8 @@
 // 1. write_background, a block per 32 KB of gradient: zeroes it in 16-byte stores, then adds the saved objectness
 //    slopes while those lines are still in L2, so that each goes to memory once. It does not read the heads.
 // 2. write_matched, a warp per chain: recomputes the box and class gradients of the few matched anchors.
-#include "core/background_gradient.h"
-#include "core/loss.h"
+#include "core/losses/background_gradient.h"
+#include "core/losses/loss.h"
 #include "cuda/chain.cuh"
 
 namespace yolo {

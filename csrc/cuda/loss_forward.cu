@@ -5,7 +5,7 @@
 //    each, four to a thread, with the image's boxes in shared memory for the ignore mask. The last block to finish adds
 //    up the blocks' sums, in an order that does not depend on which block that is.
 // Bytes: 5 channels an anchor are read, and 8 bytes of state written; all channels only where a target matched.
-#include "core/loss.h"
+#include "core/losses/loss.h"
 #include "cuda/chain.cuh"
 
 namespace yolo {

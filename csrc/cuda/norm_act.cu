@@ -4,7 +4,7 @@
 // up to 32 packs wide. Channel counts or addresses that do not suit a pack go one channel to a thread.
 // Reductions write two sums per block and channel, which a small second launch adds in a fixed order.
 // Bytes: forward reads x twice and writes y; backward reads x and the upstream gradient twice and writes dx.
-#include "core/norm_act.h"
+#include "core/norm/norm_act.h"
 #include "cuda/device.cuh"
 
 namespace yolo {

@@ -5,7 +5,7 @@
 // 2. select_detections, a block per image: picks the best 1,024 keys still left by radix selection, sorts them, decodes
 //    their boxes, drops those that clash with a kept box and settles the rest, until max_det are kept.
 // Bytes: one channel a row, and all classes of the rows that pass.
-#include "core/candidates.h"
+#include "core/suppression/candidates.h"
 #include "cuda/greedy.cuh"
 
 namespace yolo {

@@ -6,9 +6,9 @@ from PIL import Image
 from tests.data.samples import write
 from yolo_cuda.data.augment import Augmentation, draw_layout, place_boxes
 from yolo_cuda.data.dataset import Dataset
-from yolo_cuda.data.images import letterbox, read_photo
 from yolo_cuda.data.loader import BatchOrder, Loader, Photos, shuffled
 from yolo_cuda.data.render import pack, render
+from yolo_cuda.media.images import letterbox, read_photo
 
 GEOMETRY = {"scale": 0.6, "aspect": 0.4, "shift": 0.3, "flip": 0.5, "flip_vertical": 0.5}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]

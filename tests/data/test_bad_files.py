@@ -10,7 +10,7 @@ from tests.data import samples
 from tests.data.samples import TRUTH, photo, read_all, voc_text, write
 from yolo_cuda.data.dataset import Dataset
 from yolo_cuda.data.formats.folders import MAX_LABEL_BYTES
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.errors import InputError
 
 LABEL, XML, JSON = "labels/train/a.txt", "train/a.xml", "train/_annotations.coco.json"
 

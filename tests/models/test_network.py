@@ -9,12 +9,13 @@ import torch
 
 import yolo_cuda as yc
 from tests.models.support import FILES, ZOO_CFG, assert_stored_heads, with_opencv_epsilon
-from yolo_cuda.models import Network, blocks, find_architecture
+from yolo_cuda.models import Network, blocks
 from yolo_cuda.models.blocks import MaxPoolBlock
-from yolo_cuda.models.cfg_reader import parse_cfg, read_cfg
-from yolo_cuda.models.darknet import layer_ends, payload_bytes
 from yolo_cuda.models.layers import MaxPool
-from yolo_cuda.models.official import OFFICIAL_FILES
+from yolo_cuda.weights import find_architecture
+from yolo_cuda.weights.cfg.reader import parse_cfg, read_cfg
+from yolo_cuda.weights.darknet import layer_ends, payload_bytes
+from yolo_cuda.weights.official import OFFICIAL_FILES
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import typer
 
 from yolo_cuda import __version__
-from yolo_cuda.cli import detection, models, training
+from yolo_cuda.cli import datasets, detect, diagnostics, evaluate, export, train
 from yolo_cuda.cli.terminal import print_error
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.errors import InputError
 
 app = typer.Typer(
     add_completion=False,
@@ -18,14 +18,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command("demo")(training.demo)
-app.command("detect")(detection.detect)
-app.command("train")(training.train)
-app.command("eval")(training.evaluate)
-app.command("anchors")(training.anchors)
-app.command("check")(training.check)
-app.command("export")(models.export)
-app.command("info")(models.info)
+app.command("demo")(diagnostics.demo)
+app.command("detect")(detect.detect)
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("anchors")(datasets.anchors)
+app.command("check")(datasets.check)
+app.command("export")(export.export)
+app.command("info")(diagnostics.info)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,11 +1,12 @@
 """Options that several commands share."""
 
 import re
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.errors import InputError
 
 WEIGHTS_HELP = "A .safetensors or Darknet .weights file, or yolov3, yolov3-tiny or yolov3-spp to download."
 
@@ -28,6 +29,16 @@ Precision = Annotated[
 Conf = Annotated[float, typer.Option("--conf", min=0, max=1, help="Keep detections that score above this.")]
 Iou = Annotated[float, typer.Option("--iou", min=0, max=1, help="Drop boxes that overlap a better one by more.")]
 MaxDet = Annotated[int, typer.Option("--max-det", min=1, help="The most detections in one image.")]
+
+DATA_HELP = "A dataset's folder, data.yaml, Darknet .data, COCO .json or list file."
+MODEL_HELP = "yolov3, tiny, spp or a .cfg file."
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help=DATA_HELP)]
+SkipBroken = Annotated[bool, typer.Option("--skip-broken", help="Name and leave out broken photos, and go on.")]
+
+
+def out_option(command: str) -> Any:
+    return typer.Option(metavar="DIR", help="Where results go.", show_default=f"a new runs/{command} folder")
 
 
 def parse_size(text: str | None) -> tuple[int, int] | None:

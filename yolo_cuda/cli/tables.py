@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from yolo_cuda.text import plain
+from yolo_cuda.utils.text import plain
 
 if TYPE_CHECKING:
-    from yolo_cuda.engine.survey import Survey
+    from yolo_cuda.engine.diagnostics.survey import Survey
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

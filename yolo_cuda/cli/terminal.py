@@ -2,7 +2,7 @@
 
 import sys
 
-from yolo_cuda.text import plain
+from yolo_cuda.utils.text import plain
 
 
 def print_error(error: Exception) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolo_cuda.checks import check_float_tensor, real_dtype
+from yolo_cuda.common.checks import check_float_tensor, real_dtype
 
 
 def first_prediction(prediction: Tensor | Sequence[Any], expected_shape: str) -> Tensor:

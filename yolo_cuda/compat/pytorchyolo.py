@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import Classes
+from yolo_cuda.common.checks import Classes
+from yolo_cuda.common.loss_options import RatioRecipe
+from yolo_cuda.common.results import strip_padding
+from yolo_cuda.common.spec import MAX_HEADS
 from yolo_cuda.compat.common import first_prediction, unwrapped
-from yolo_cuda.loss_options import RatioRecipe
 from yolo_cuda.ops.loss import ratio_loss
 from yolo_cuda.ops.postprocessing import select_rows
-from yolo_cuda.results import strip_padding
-from yolo_cuda.spec import MAX_HEADS
 
 RECIPE = RatioRecipe(
     scale_xy=1.0,

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import Classes, check_thresholds, class_list
+from yolo_cuda.common.checks import Classes, check_thresholds, class_list
+from yolo_cuda.common.results import strip_padding
 from yolo_cuda.compat.common import first_prediction, gather_rows, with_labels
 from yolo_cuda.ops.postprocessing import MAX_CANDIDATES, select_rows
-from yolo_cuda.results import strip_padding
 
 
 def non_max_suppression(

@@ -1,1 +1,1 @@
-"""Photos, datasets, augmentation and anchors."""
+"""Datasets, targets, augmentation and anchors."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from yolo_cuda.data.dataset import Split
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.errors import InputError
 
 RECALL_IOU = 0.5
 MAX_ANCHORS = 100

@@ -13,9 +13,9 @@ from yolo_cuda.data.formats import open_listing
 from yolo_cuda.data.formats.folders import UNSPLIT, split_of, stem_key
 from yolo_cuda.data.records import BOX, Problem, Record
 from yolo_cuda.data.scan import PhotoFacts, boxes_in_pixels, inspect_photos
-from yolo_cuda.errors import InputError
-from yolo_cuda.files import PathLike
-from yolo_cuda.text import plain
+from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.files import PathLike
+from yolo_cuda.utils.text import plain
 
 HELD_OUT_FRACTION = 0.2
 MAX_HELD_OUT = 2_000

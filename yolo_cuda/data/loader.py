@@ -15,9 +15,9 @@ from torch import Tensor
 
 from yolo_cuda.data.augment import Augmentation, draw_layout, place_boxes
 from yolo_cuda.data.dataset import Split
-from yolo_cuda.data.images import Letterbox, read_photo
 from yolo_cuda.data.render import RawBatch, pack, render
-from yolo_cuda.errors import InputError
+from yolo_cuda.media.images import Letterbox, read_photo
+from yolo_cuda.utils.errors import InputError
 
 MAX_OVERSAMPLING = 1.6  # a photo with more pixels a side than this many times the input's is reduced when decoded
 

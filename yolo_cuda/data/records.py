@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.errors import InputError
 
 MAX_CLASSES = 10_000
 MAX_NAME_LENGTH = 256

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from yolo_cuda.data.images import photo_size, read_photo
 from yolo_cuda.data.records import Problem, Record
-from yolo_cuda.errors import InputError
+from yolo_cuda.media.images import photo_size, read_photo
+from yolo_cuda.utils.errors import InputError
 
 _CHUNK = 1024
 # For each EXIF orientation that swaps the sides: whether x and y also run backwards in the upright photo.

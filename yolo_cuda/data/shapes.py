@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from yolo_cuda.data.images import write_photo
+from yolo_cuda.media.images import write_photo
 
 NAMES = ("circle", "square", "triangle")
 _MAX_SHAPES = 5

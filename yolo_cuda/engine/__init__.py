@@ -1,1 +1,1 @@
-"""Training, evaluation, detection and export."""
+"""The jobs behind the commands, one folder for each."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from yolo_cuda.errors import InputError
+from yolo_cuda.common.spec import MAX_HEADS, HeadSpec
 from yolo_cuda.models.layers import Conv, Layer, Yolo
 from yolo_cuda.models.shapes import LayerError, Shape, trace_shapes
-from yolo_cuda.spec import MAX_HEADS, HeadSpec
+from yolo_cuda.utils.errors import InputError
 
 MAX_LAYERS = 2_000
 MAX_PARAMETERS = 1_000_000_000

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+from yolo_cuda.common.spec import YOLOV3_ANCHORS
 from yolo_cuda.models.architecture import Architecture
 from yolo_cuda.models.layers import Conv, Layer, MaxPool, Route, Shortcut, Upsample, Yolo
-from yolo_cuda.spec import YOLOV3_ANCHORS
 
 COCO_CLASSES = 80
 TINY_ANCHORS = (((81, 82), (135, 169), (344, 319)), ((10, 14), (23, 27), (37, 58)))

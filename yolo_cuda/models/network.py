@@ -8,13 +8,13 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from yolo_cuda.errors import InputError
+from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.models.architecture import Anchors, Architecture, Size
 from yolo_cuda.models.blocks import ConvBlock, make_block, runs_fused
 from yolo_cuda.models.builtin import builtin_architecture
 from yolo_cuda.models.layers import LUMA, Conv, inputs_of
 from yolo_cuda.models.plan import plan_steps
-from yolo_cuda.spec import HeadSpec
+from yolo_cuda.utils.errors import InputError
 
 # Nearly all anchors are background. Starting there keeps them from swamping the first training steps.
 OBJECTNESS_PRIOR = 0.01

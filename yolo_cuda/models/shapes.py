@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from yolo_cuda.errors import InputError
 from yolo_cuda.models.layers import (
     AvgPool,
     Conv,
@@ -17,6 +16,7 @@ from yolo_cuda.models.layers import (
     Yolo,
     inputs_of,
 )
+from yolo_cuda.utils.errors import InputError
 
 MAX_ACTIVATION_ELEMENTS = 2**31
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import check_heads, real_dtype
+from yolo_cuda.common.checks import check_heads, real_dtype
+from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.ops import native
 from yolo_cuda.ops.autograd import first_order_only
-from yolo_cuda.spec import HeadSpec
 
 
 def count_rows(heads: Sequence[Tensor], spec: HeadSpec) -> int:

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import check_heads, check_predictions, check_target_shape, check_target_values, real_dtype
-from yolo_cuda.loss_options import BOX_LOSSES, RatioRecipe, YoloLossBase
+from yolo_cuda.common.checks import check_heads, check_predictions, check_target_shape, check_target_values, real_dtype
+from yolo_cuda.common.loss_options import BOX_LOSSES, RatioRecipe, YoloLossBase
+from yolo_cuda.common.results import Loss
+from yolo_cuda.common.spec import MAX_HEADS
 from yolo_cuda.ops import native
 from yolo_cuda.ops.autograd import first_order_only
 from yolo_cuda.ops.decoding import count_rows, empty_grads
-from yolo_cuda.results import Loss
-from yolo_cuda.spec import MAX_HEADS
 
 _INPUTS = "Tensor[] heads, Tensor targets, Tensor? anchors, str spec, float[] options"
 

@@ -10,8 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from yolo_cuda.source_hash import source_hash
-from yolo_cuda.spec import HeadSpec
+from yolo_cuda.common.spec import HeadSpec
+from yolo_cuda.utils.source_hash import source_hash
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

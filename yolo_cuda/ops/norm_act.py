@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolo_cuda.checks import check_float_tensor, real_dtype
+from yolo_cuda.common.checks import check_float_tensor, real_dtype
 from yolo_cuda.ops import native
 from yolo_cuda.ops.autograd import first_order_only
 

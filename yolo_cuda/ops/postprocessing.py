@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import Classes, check_heads, check_thresholds, class_list, real_dtype
+from yolo_cuda.common.checks import Classes, check_heads, check_thresholds, class_list, real_dtype
+from yolo_cuda.common.results import Detections
+from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.ops import native
-from yolo_cuda.results import Detections
-from yolo_cuda.spec import HeadSpec
 
 MAX_CANDIDATES = 30_000  # other libraries' cap on the boxes of one image that enter NMS
 _NO_LIMIT = 2**31 - 1

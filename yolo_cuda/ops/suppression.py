@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import check_boxes, check_one_per_box
+from yolo_cuda.common.checks import check_boxes, check_one_per_box
 from yolo_cuda.ops import native
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import PADDING_IMAGE, check_target_values, target_faults
+from yolo_cuda.common.checks import PADDING_IMAGE, check_target_values, target_faults
+from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.reference.boxes import area
-from yolo_cuda.spec import HeadSpec
 
 
 class Rows(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import check_heads, real_dtype
-from yolo_cuda.spec import MAX_SIZE_LOGIT, HeadSpec
+from yolo_cuda.common.checks import check_heads, real_dtype
+from yolo_cuda.common.spec import MAX_SIZE_LOGIT, HeadSpec
 
 
 def by_anchor(head: Tensor, num_classes: int) -> Tensor:

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from yolo_cuda.checks import check_heads, check_target_shape, real_dtype
-from yolo_cuda.loss_options import YoloLossBase
+from yolo_cuda.common.checks import check_heads, check_target_shape, real_dtype
+from yolo_cuda.common.loss_options import YoloLossBase
+from yolo_cuda.common.results import Loss
 from yolo_cuda.reference.assignment import Assignment, Rows, assign, screen_targets
 from yolo_cuda.reference.boxes import area, corners, iou, iou_score
 from yolo_cuda.reference.decoding import by_anchor, centre_offsets, decode_boxes, side_factors
-from yolo_cuda.results import Loss
 
 
 def cross_entropy(logits: Tensor, target: Tensor, positive_weight: float = 1.0) -> Tensor:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import check_predictions, check_target_shape, real_dtype
-from yolo_cuda.loss_options import RatioRecipe
+from yolo_cuda.common.checks import check_predictions, check_target_shape, real_dtype
+from yolo_cuda.common.loss_options import RatioRecipe
 from yolo_cuda.reference.assignment import Rows, last_row_in_slot, screen_targets
 from yolo_cuda.reference.boxes import iou_score
 from yolo_cuda.reference.decoding import by_anchor, centre_offsets, side_factors

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from yolo_cuda.checks import Classes, check_boxes, check_one_per_box, check_thresholds, class_list, real_dtype
+from yolo_cuda.common.checks import Classes, check_boxes, check_one_per_box, check_thresholds, class_list, real_dtype
+from yolo_cuda.common.results import Detections
+from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.reference.boxes import corners, iou
 from yolo_cuda.reference.decoding import decode
-from yolo_cuda.results import Detections
-from yolo_cuda.spec import HeadSpec
 
 
 def _greedy(boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: float, limit: int) -> Tensor:

@@ -9,7 +9,7 @@ from yolo_cuda.data.formats.settings import open_darknet, open_yaml, read_yaml
 from yolo_cuda.data.formats.voc import open_voc_folder
 from yolo_cuda.data.formats.yolo import open_yolo_folder
 from yolo_cuda.data.records import Listing
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.errors import InputError
 
 _YAML = (".yaml", ".yml")
 _KINDS = "YOLO txt labels, Pascal VOC XML, COCO JSON or a list file"

@@ -12,7 +12,7 @@ import numpy as np
 
 from yolo_cuda.data.formats.folders import MAX_INDEX_BYTES, UNSPLIT, Folders, group_by_split, read_bytes, split_of
 from yolo_cuda.data.records import BOX, Box, Listing, Problem, Record, checked_names, quoted, to_number
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.errors import InputError
 
 Id = int | str
 

@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from yolo_cuda.data.images import is_photo
 from yolo_cuda.data.records import checked_names
-from yolo_cuda.errors import InputError
-from yolo_cuda.files import read_text, require_file
+from yolo_cuda.media.images import is_photo
+from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.files import read_text, require_file
 
 MAX_SETTINGS_BYTES = 1 << 20  # data.yaml, .data, class names
 MAX_LABEL_BYTES = 16 << 20  # the labels of one photo

@@ -17,9 +17,9 @@ from yolo_cuda.data.formats.folders import (
     numbered_lines,
 )
 from yolo_cuda.data.formats.yolo import read_yolo_split
-from yolo_cuda.data.images import PHOTO_SUFFIXES
 from yolo_cuda.data.records import BOX, Box, Listing, Problem, Record, quoted, to_label, to_number
-from yolo_cuda.errors import InputError
+from yolo_cuda.media.images import PHOTO_SUFFIXES
+from yolo_cuda.utils.errors import InputError
 
 # Paths may hold spaces, so a path runs up to the last photo ending on its line.
 _PHOTO_END = re.compile(rf"\.(?:{'|'.join(suffix[1:] for suffix in sorted(PHOTO_SUFFIXES))})[\"']?(?=\s|$)", re.I)

@@ -19,8 +19,8 @@ from yolo_cuda.data.formats.folders import (
 from yolo_cuda.data.formats.lists import listed_photos, places_around
 from yolo_cuda.data.formats.yolo import open_yolo_folder, read_yolo_split
 from yolo_cuda.data.records import MAX_CLASSES, Listing, Problem, Record, SplitReader, checked_names, quoted, to_number
-from yolo_cuda.errors import InputError
-from yolo_cuda.files import read_text
+from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.files import read_text
 
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _NULLS: tuple[Any, ...] = ("", "~", "null", "Null", "NULL", "None", [])

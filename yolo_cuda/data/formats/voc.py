@@ -23,7 +23,6 @@ from yolo_cuda.data.formats.folders import (
     split_of,
     stem_key,
 )
-from yolo_cuda.data.images import is_photo
 from yolo_cuda.data.records import (
     BOX,
     MAX_NAME_LENGTH,
@@ -37,7 +36,8 @@ from yolo_cuda.data.records import (
     quoted,
     to_number,
 )
-from yolo_cuda.errors import InputError
+from yolo_cuda.media.images import is_photo
+from yolo_cuda.utils.errors import InputError
 
 _NOT_PHOTOS = ("segmentationclass", "segmentationobject")
 _ROLES = ("annotations", "labels", "xml", "xmls", "images", "jpegimages", "imagesets", "main")

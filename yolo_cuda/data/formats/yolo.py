@@ -16,7 +16,7 @@ from yolo_cuda.data.formats.folders import (
     photos_among,
 )
 from yolo_cuda.data.records import BOX, Box, Listing, Problem, Record, background, to_label, to_number
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.errors import InputError
 
 _PHOTO_FOLDERS = ("images", "jpegimages")
 

@@ -1,1 +1,1 @@
-"""The parts of `engine.train`."""
+"""From a dataset on disk to a trained detector."""

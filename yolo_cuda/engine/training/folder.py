@@ -8,9 +8,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from yolo_cuda.engine.training.state import LOSS_PARTS, RunState
-from yolo_cuda.errors import InputError
-from yolo_cuda.files import PathLike, replacing, unused_folder
-from yolo_cuda.models import Checkpoint, read_checkpoint
+from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.files import PathLike, replacing, unused_folder
+from yolo_cuda.weights import Checkpoint, read_checkpoint
 
 RUNS = Path("runs")
 COLUMNS = ("epoch", *LOSS_PARTS, "AP", "AP50", "AP75", "lr", "images_per_second")

@@ -12,11 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from yolo_cuda.data.loader import Batch
-from yolo_cuda.engine.device import choose_precision
 from yolo_cuda.engine.training.settings import Settings
 from yolo_cuda.engine.training.team import Team
 from yolo_cuda.models import Network
 from yolo_cuda.ops import YoloLoss
+from yolo_cuda.utils.device import choose_precision
 
 LOSS_OPTIONS: dict[str, Any] = {"box_weight": 2.0, "focal_gamma": 1.0, "ignore_scope": "image"}
 BETAS = (0.9, 0.99)

@@ -13,17 +13,17 @@ import torch
 
 from yolo_cuda.data.dataset import usable_cores
 from yolo_cuda.data.loader import Batch, Loader
-from yolo_cuda.engine.evaluate import detect_split, scoring_detector
-from yolo_cuda.engine.metrics import score
-from yolo_cuda.engine.progress import Display
-from yolo_cuda.engine.threads import run_ahead
+from yolo_cuda.engine.evaluation.metrics import score
+from yolo_cuda.engine.evaluation.scoring import detect_split, scoring_detector
 from yolo_cuda.engine.training.learner import Learner
 from yolo_cuda.engine.training.recorder import Recorder
 from yolo_cuda.engine.training.relay import GPU_LAG, Relay
 from yolo_cuda.engine.training.schedule import Schedule
 from yolo_cuda.engine.training.start import Data
 from yolo_cuda.engine.training.state import LOSS_PARTS, RunState
-from yolo_cuda.errors import InputError
+from yolo_cuda.reports.progress import Display
+from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.threads import run_ahead
 
 MAX_FAILED_STEPS = 12  # in a row; float16 may need a few to find its loss scale
 MAX_WORKERS = 16

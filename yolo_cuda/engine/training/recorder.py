@@ -6,13 +6,13 @@ from dataclasses import asdict
 from torch.utils.tensorboard import SummaryWriter
 
 from yolo_cuda.data.loader import Batch
-from yolo_cuda.engine import pictures
-from yolo_cuda.engine.plots import plot_history
-from yolo_cuda.engine.progress import Display
 from yolo_cuda.engine.training.folder import RunFolder
 from yolo_cuda.engine.training.learner import Learner
 from yolo_cuda.engine.training.state import LOSS_PARTS, RunState
-from yolo_cuda.models import write_checkpoint
+from yolo_cuda.reports import pictures
+from yolo_cuda.reports.plots import plot_history
+from yolo_cuda.reports.progress import Display
+from yolo_cuda.weights import write_checkpoint
 
 MAX_SAVING_SHARE = 0.1  # of the time: a GPU can run a small epoch faster than a checkpoint is written
 MAX_UNSAVED_SECONDS = 600  # within an epoch

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any, Self
 
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.errors import InputError
 
 ANCHOR_MODES = ("auto", "keep", "fit")
 # These describe the machine. They may change when a run is resumed, and are not kept with it.

@@ -8,11 +8,12 @@ import torch
 
 from yolo_cuda.data.anchors import kmeans_anchors, letterboxed_sizes, measure_fit
 from yolo_cuda.data.dataset import Dataset, Split
-from yolo_cuda.engine.progress import Display
 from yolo_cuda.engine.training.settings import Settings
-from yolo_cuda.errors import InputError
-from yolo_cuda.files import PathLike
-from yolo_cuda.models import Architecture, Network, build, find_architecture, open_pretrained
+from yolo_cuda.models import Architecture, Network
+from yolo_cuda.reports.progress import Display
+from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.files import PathLike
+from yolo_cuda.weights import build, find_architecture, open_pretrained
 
 # Anchors are refitted only where they are poor. Fitted to boxes of much the same size, they would spread those boxes
 # over near-equal anchors, each of which then learns from few.

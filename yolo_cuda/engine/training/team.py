@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from yolo_cuda.engine.device import choose_device
-from yolo_cuda.errors import InputError
+from yolo_cuda.utils.device import choose_device
+from yolo_cuda.utils.errors import InputError
 
 _TIMEOUT = timedelta(hours=1)  # the others wait while the leader scores and saves
 

@@ -1,0 +1,106 @@
+"""NMS, post-processing and their adapters."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+import yolo_cuda as yc
+from bench.case import (
+    DEVICE,
+    ON_GPU,
+    OURS,
+    TORCHVISION,
+    YOLOV5,
+    Work,
+    around,
+    group,
+    height_and_width,
+    rotation,
+)
+from tests import peers
+from tests.cases import in_layout, make_boxes, make_heads
+from tests.conftest import find_real_data
+from yolo_cuda.compat import pytorchyolo, ultralytics, yolov5
+
+
+def nms(boxes, arrangement="clustered", classes=None):
+    torchvision = pytest.importorskip("torchvision")
+
+    def make():
+        corners, scores = make_boxes(boxes, arrangement, DEVICE)
+        labels = () if classes is None else (torch.randint(classes, (boxes,), device=DEVICE),)
+        return (corners * 4).round() / 4, scores, *labels, 0.5  # quarters survive torchvision's class offsets
+
+    name = "nms" if classes is None else "batched_nms"
+    contenders = {OURS: lambda: getattr(yc, name), TORCHVISION: lambda: getattr(torchvision.ops, name)}
+    return Work(rotation(make, most=64 if boxes <= 1000 else 2), contenders, tolerance=0)
+
+
+def detection_heads(batch, size=416, classes=80, source="synthetic", dtype=torch.float32, layout="nchw"):
+    """The stored heads of yolov3-tiny on a photo, or ones with some 15 candidates at 0.25 and 19,000 at 0.001."""
+    if source == "real":
+        spec = yc.load(find_real_data() / "darknet/yolov3-tiny.weights").spec
+        stored = np.load(find_real_data() / "darknet/expected/yolov3-tiny.npz")
+        heads = [torch.from_numpy(stored[name]).repeat(batch, 1, 1, 1).to(DEVICE, dtype) for name in ("head0", "head1")]
+        return spec, heads
+    spec = yc.HeadSpec.yolov3(classes)
+    centre, spread = (
+        torch.tensor([0, 0, 0, 0, -8.5] + [-5.5] * classes),
+        torch.tensor([1, 1, 0.5, 0.5, 3] + [2] * classes),
+    )
+    heads = make_heads(spec, batch, height_and_width(size), layout="5d")
+    return spec, [in_layout((head * spread + centre).to(DEVICE, dtype), layout) for head in heads]
+
+
+def best_scores(detections):
+    """The originals round coordinates, so far down a list the two may differ by a box."""
+    images = detections.to_list() if isinstance(detections, yc.Detections) else detections
+    return [rows[:20, 4].float().cpu() for rows in images]
+
+
+def postprocess(conf, **shape):
+    spec = detection_heads(**shape | {"batch": 1})[0]
+    options = {"conf_thres": conf, "multi_label": conf < 0.01}
+
+    def original():
+        suppress = peers.load("yolov5").non_max_suppression
+        return lambda heads: suppress(yc.reference.decode(heads, spec), **options)
+
+    contenders = {OURS: lambda: partial(yc.postprocess, spec=spec, **options), YOLOV5: original}
+    return Work(rotation(lambda: detection_heads(**shape)[1:]), contenders, best_scores, capturable=(OURS,))
+
+
+def nms_adapter(package, conf, **shape):
+    def make():
+        spec, heads = detection_heads(**shape)
+        rows = yc.decode(heads, spec)
+        if package == "ultralytics":
+            rows = torch.cat((rows[..., :4], rows[..., 5:] * rows[..., 4:5]), dim=2).transpose(1, 2).contiguous()
+        return (rows,)
+
+    options = {"conf_thres": conf} | ({} if package == "pytorchyolo" else {"multi_label": conf < 0.01})
+    adapter = {"yolov5": yolov5, "ultralytics": ultralytics, "pytorchyolo": pytorchyolo}[package]
+    contenders = {
+        OURS: lambda: partial(adapter.non_max_suppression, **options),
+        package: lambda: partial(peers.load(package).non_max_suppression, **options),
+    }
+    return Work(rotation(make), contenders, best_scores)
+
+
+def cases():
+    counts = [{"boxes": count} for count in (100, 1000, 10_000)]
+    arranged = [{"boxes": count, "arrangement": kind} for kind in ("scattered", "alike") for count in (1000, 30_000)]
+    yield from group("nms", nms, (TORCHVISION,), counts, [{"boxes": 10}, {"boxes": 100_000}, *arranged])
+    # torchvision would need 125 GB on a GPU, and the better part of an hour on a CPU.
+    yield from group("nms", nms, (), [], [{"boxes": 10**6, "arrangement": kind} for kind in ("clustered", "scattered")])
+    by_class = [{"boxes": count, "classes": 80} for count in (1000, 10_000, 100, 100_000)]
+    yield from group("batched_nms", nms, (TORCHVISION,), by_class[:2], by_class[2:])
+
+    detection = [{"batch": batch, "conf": conf} for batch in (1, 32 if ON_GPU else 8) for conf in (0.25, 0.001)]
+    real = [shape | {"source": "real"} for shape in detection]
+    yield from group("postprocess", postprocess, (YOLOV5,), detection, [*real, *around({"batch": 2, "conf": 0.25})])
+    for package in ("yolov5", "ultralytics", "pytorchyolo"):
+        headline, wide = (detection, real) if package == "yolov5" else (detection[:1], detection[1:] + real[:1])
+        yield from group(f"{package} NMS", partial(nms_adapter, package), (package,), headline, wide)

@@ -1,0 +1,126 @@
+// YoloLoss: each box goes to its one best anchor, and the last row to land on an anchor owns it.
+#pragma once
+
+#include "core/losses/loss_state.h"
+#include "core/suppression/overlap.h"
+
+namespace yolo {
+
+template <class T>
+struct BestAnchorRecipe : RecipeBase<T> {
+  using Base = RecipeBase<T>;
+  using Real = RealOf<T>;
+  using Base::heads;
+  using Base::state;
+  using Base::targets;
+
+  struct Options {
+    double ignore_threshold, ignore_whole_image, gamma, positive_alpha, negative_alpha, box_loss, label_smoothing;
+    double weight[kParts];
+  };
+
+  static constexpr bool kHasIgnoreMask = true;
+
+  Real ignore_threshold, positive_target, negative_target, per_image;
+  bool ignore_whole_image;
+  BoxLoss box_loss;
+  Size<Real> input;
+
+  BestAnchorRecipe(const Heads<T>& all_heads, const LossCall& call) : Base(all_heads, call, 1) {
+    const auto options = unpack_options<Options>(call.options);
+    ignore_threshold = Real(options.ignore_threshold);
+    ignore_whole_image = options.ignore_whole_image != 0;
+    box_loss = BoxLoss(int(options.box_loss));
+    negative_target = Real(options.label_smoothing / heads.classes);
+    positive_target = Real(1 - options.label_smoothing + options.label_smoothing / heads.classes);
+    per_image = Real(1) / Real(std::max(heads.batch, 1));
+    input = {Real(heads.head[0].width.value * call.spec.strides[0]), Real(heads.head[0].height * call.spec.strides[0])};
+    this->objectness = {Real(options.gamma), Real(options.positive_alpha), Real(options.negative_alpha), 1};
+    std::copy_n(options.weight, int{kParts}, this->weight);
+    std::fill_n(this->objectness_scale, kMaxHeads, per_image);
+  }
+
+  // The row of the image that a valid target matches.
+  YC_INLINE int match(int target, int) const {
+    const Box<Real> box = targets.box(target);
+    const float w = rounded_product(float(box.w), float(input.w)), h = rounded_product(float(box.h), float(input.h));
+    float best_iou = -1, best_area = 0;
+    int best_head = 0, best_anchor = 0;
+    for (int head = 0; head < heads.count; ++head) {
+      for (int anchor = 0; anchor < heads.head[head].anchors; ++anchor) {
+        const Size<Real> size = heads.anchor(heads.head[head], {anchor, 0, 0});
+        const float area = rounded_product(float(size.w), float(size.h));
+        const float shared = rounded_product(lesser(w, float(size.w)), lesser(h, float(size.h)));
+        const float iou = shared / (rounded_product(w, h) + area - shared);
+        const bool finer = heads.head[head].stride < heads.head[best_head].stride;
+        if (iou > best_iou || (iou == best_iou && (area < best_area || (area == best_area && finer)))) {
+          best_iou = iou, best_area = area, best_head = head, best_anchor = anchor;
+        }
+      }
+    }
+    const Head<T>& head = heads.head[best_head];
+    return head.row({best_anchor, cell_at(in_cells(box.y, head.height), head.height),
+                     cell_at(in_cells(box.x, head.width.value), head.width.value)});
+  }
+
+  // Whether a target counts for the ignore mask of a tile.
+  YC_INLINE bool masks(int target, Tile tile) const {
+    const Head<T>& head = heads.head[tile.head];
+    const int first = heads.slot(tile.image, ignore_whole_image ? 0 : head.first_row);
+    const int slot = state.entry_slot[target];
+    return slot >= first && slot - first < (ignore_whole_image ? heads.rows.value : head.rows);
+  }
+
+  YC_INLINE Corners<Real> corners_in_pixels(int target) const {
+    return corners_of(targets.box(target) * Box<Real>{input.w, input.h, input.w, input.h});
+  }
+
+  YC_INLINE MatchedBox<Real> matched_box(Place at, int owner) const {
+    const Head<T>& head = heads.head[at.head];
+    const Box<Real> logits = box_channels(heads.logits(at)), fractions = targets.box(owner);
+    const Box<Real> truth = relative_to(head, at.cell, fractions);
+    const Size<Real> pixels = heads.anchor(head, at.cell), anchor = {pixels.w / head.stride, pixels.h / head.stride};
+    const Real scale = (2 - at_most(fractions.w * fractions.h, Real(1))) * per_image;
+    if (box_loss == BoxLoss::kMse) {
+      const Term<Real> x = centre_offset(logits.x, head.scale_xy), y = centre_offset(logits.y, head.scale_xy);
+      const Term<Real> w = log_side_factor(logits.w), h = log_side_factor(logits.h);
+      const Box<Real> error = {x.value - truth.x, y.value - truth.y, w.value - (log(truth.w) - log(anchor.w)),
+                               h.value - (log(truth.h) - log(anchor.h))};
+      const Box<Real> squares = error * error;
+      return {scale * (squares.x + squares.y + squares.w + squares.h) / 2,
+              error * Box<Real>{x.slope, y.slope, w.slope, h.slope} * scale, 1};
+    }
+    const Decoded<Real> predicted = Decoder<Real>{1, head.scale_xy, heads.square}(logits, anchor, 0, 0);
+    const BoxTerm<Real> score = iou_score(box_loss, predicted.box, truth, Real(0));
+    return {scale * (1 - score.value), score.slope * predicted.slope * -scale, 1};
+  }
+
+  // Rows with the owner's exact coordinates are further classes of the same object.
+  template <class Visit>
+  YC_INLINE void for_each_label(int owner, const Visit& visit) const {
+    const Box<Real> own = targets.box(owner);
+    for (int entry = owner; entry != kNone; entry = state.previous_entry[entry]) {
+      const Box<Real> box = targets.box(entry);
+      if (box.x == own.x && box.y == own.y && box.w == own.w && box.h == own.h) visit(targets.label(entry));
+    }
+  }
+
+  YC_INLINE Real class_scale(int) const { return per_image; }
+
+  YC_INLINE bool focuses_on_classes() const { return false; }
+
+  // `hits` of the anchor's labels name this class.
+  YC_INLINE Term<Real> class_term(Real logit, int hits, int) const {
+    return cross_entropy(Logistic<Real>(logit), hits > 0 ? positive_target : negative_target);
+  }
+
+ private:
+  // The logarithm of side_factor, without its clamp.
+  YC_INLINE Term<Real> log_side_factor(Real logit) const {
+    if (!heads.square) return {logit, 1};
+    const Logistic<Real> p(logit);
+    return {2 * (Real(0.69314718055994530942) - p.surprise_at_yes), 2 * p.no};
+  }
+};
+
+}  // namespace yolo

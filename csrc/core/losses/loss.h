@@ -1,0 +1,45 @@
+// The steps of a loss that are the same for every recipe and back end.
+#pragma once
+
+#include "core/losses/best_anchor_recipe.h"
+#include "core/losses/ratio_recipe.h"
+
+namespace yolo {
+
+// Calls `visit` with the recipe that the call asks for.
+template <class Backend, class Visit>
+void visit_recipe(const Backend& backend, const LossCall& call, const Visit& visit) {
+  visit_heads(backend, call.spec, call.heads, [&](const auto& heads) {
+    if (call.cell_anchors.data) {
+      visit(RatioRecipe(heads, call));
+    } else {
+      visit(BestAnchorRecipe(heads, call));
+    }
+  });
+}
+
+// An ignored anchor is weighted by zero rather than left out, so that its NaN still shows.
+template <class Real>
+YC_INLINE Term<Real> background_term(const Focal<Real>& focal, Real logit, bool ignored) {
+  const Term<Real> term = focal(Logistic<Real>(logit), 0);
+  const Real weight = ignored ? 0 : 1;
+  return {weight * term.value, weight * term.slope};
+}
+
+template <class Real>
+struct MatchedLoss {
+  Real box, objectness;
+};
+
+// The box and objectness losses of a slot that has a chain. Saves the objectness slope.
+template <class Recipe, class Real = typename Recipe::Real>
+YC_INLINE MatchedLoss<Real> matched_loss(const Recipe& recipe, int slot) {
+  const Place at = recipe.heads.place(slot);
+  const MatchedBox<Real> box = recipe.matched_box(at, recipe.state.last_entry[slot]);
+  const Logistic<Real> p(recipe.heads.logits(at)[kObjectness]);
+  const Term<Real> objectness = recipe.objectness(p, box.objectness_target);
+  recipe.state.objectness_slope[slot] = objectness.slope;
+  return {box.loss, objectness.value};
+}
+
+}  // namespace yolo

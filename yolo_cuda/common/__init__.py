@@ -1,0 +1,1 @@
+"""What the kernels and the reference share: the spec, argument checks, options and result types."""

@@ -1,0 +1,158 @@
+"""Argument checks, shared by the kernels and the reference."""
+
+import operator
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from yolo_cuda.common.spec import HeadSpec
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+PADDING_IMAGE = -1
+
+Classes = Iterable[int] | Tensor | int | None
+
+
+def real_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The type of the arithmetic and the results for inputs of `dtype`."""
+    return torch.float64 if dtype is torch.float64 else torch.float32
+
+
+def check_float_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    if value.dtype not in FLOATS:
+        raise TypeError(f"{name} must be float32, float16, bfloat16 or float64, got {value.dtype}")
+
+
+def _check_head_shapes(name: str, heads: Sequence[Tensor], anchor_counts: Sequence[int], num_classes: int) -> None:
+    if isinstance(heads, Tensor):
+        raise TypeError(f"{name} must be a list with one tensor for each head, got a single tensor")
+    if len(heads) != len(anchor_counts):
+        raise ValueError(f"{name} must hold {len(anchor_counts)} tensors, one for each stride, got {len(heads)}")
+    channels = 5 + num_classes
+    first = heads[0]
+    for index, head in enumerate(heads):
+        if not isinstance(head, Tensor) or head.dtype not in FLOATS:
+            check_float_tensor(f"{name}[{index}]", head)
+        shape, anchors = head.shape, anchor_counts[index]
+        planar = len(shape) == 4 and shape[1] == anchors * channels
+        if not planar and not (len(shape) == 5 and shape[1] == anchors and shape[4] == channels):
+            raise ValueError(
+                f"{name}[{index}] has shape {list(shape)}, expected [B, {anchors * channels}, gh, gw] or "
+                f"[B, {anchors}, gh, gw, {channels}] for {anchors} anchors and {num_classes} classes"
+            )
+        if index == 0:
+            batch, dtype, device = shape[0], head.dtype, head.device
+        elif shape[0] != batch:
+            raise ValueError(f"{name}[{index}] has batch size {shape[0]}, expected {batch} like {name}[0]")
+        elif head.dtype != dtype:
+            raise TypeError(f"{name}[{index}] is {head.dtype}, expected {first.dtype} like {name}[0]")
+        elif head.device != device:
+            raise ValueError(f"{name}[{index}] is on {head.device}, expected {first.device} like {name}[0]")
+        if shape[2] == 0 or shape[3] == 0:
+            raise ValueError(f"{name}[{index}] has shape {list(shape)}, expected a grid of at least one cell")
+
+
+def check_heads(heads: Sequence[Tensor], spec: HeadSpec) -> tuple[float, float]:
+    """Returns the input's height and width."""
+    if not isinstance(spec, HeadSpec):
+        raise TypeError(f"spec must be a HeadSpec, got {type(spec).__name__}")
+    _check_head_shapes("heads", heads, [len(anchors) for anchors in spec.anchors], spec.num_classes)
+    for index, stride in enumerate(spec.strides):
+        shape = heads[index].shape
+        if index == 0:
+            height, width = shape[2] * stride, shape[3] * stride
+        elif shape[2] * stride != height or shape[3] * stride != width:
+            raise ValueError(
+                f"heads[{index}] is a {shape[2]}x{shape[3]} grid at stride {stride}, but heads[0] stands for a "
+                f"{height}x{width} input; expected the heads in the order of spec.strides, {spec.strides}"
+            )
+    return height, width
+
+
+def check_predictions(heads: Sequence[Tensor], anchors: Tensor, num_classes: int) -> None:
+    """For the adapters' loss, whose anchors are a tensor."""
+    if anchors.dim() != 3 or anchors.shape[2] != 2:
+        raise ValueError(f"the model's anchors have shape {list(anchors.shape)}, expected [heads, A, 2]")
+    _check_head_shapes("predictions", heads, [anchors.shape[1]] * anchors.shape[0], num_classes)
+
+
+def check_target_shape(targets: Tensor, device: torch.device | None = None) -> None:
+    check_float_tensor("targets", targets)
+    if targets.dim() != 2 or targets.shape[1] != 6:
+        raise ValueError(f"targets has shape {list(targets.shape)}, expected [T, 6]: image, class, cx, cy, w, h")
+    if device is not None and not targets.is_cpu and targets.device != device:
+        raise ValueError(f"targets is on {targets.device}, expected the CPU or the heads' device, {device}")
+
+
+def target_faults(targets: Tensor, batch_size: int, num_classes: int) -> dict[str, Tensor]:
+    """Each thing that can be wrong with a row, and a mask of the rows that it is wrong with."""
+    image, label, box = targets[:, 0], targets[:, 1], targets[:, 2:]
+    faults = {
+        "it holds a NaN": targets.isnan().any(1),
+        "the image index must be a whole number below the batch size, {batch_size}, or -1 for padding": (
+            (image < 0) | (image >= batch_size) | (image != image.floor())
+        ),
+        "the class must be a whole number from 0 to {last_class}": (
+            (label < 0) | (label >= num_classes) | (label != label.floor())
+        ),
+        "the width or height is negative": (box[:, 2:] < 0).any(1),
+        "a coordinate is outside [-1, 2]; cx, cy, w, h must be fractions of the input size, not pixels": (
+            ((box < -1) | (box > 2)).any(1)
+        ),
+    }
+    return {cause: rows & (image != PADDING_IMAGE) for cause, rows in faults.items()}
+
+
+def check_target_values(targets: Tensor, batch_size: int, num_classes: int) -> None:
+    targets = targets.detach().to("cpu", real_dtype(targets.dtype))
+    faults = target_faults(targets, batch_size, num_classes)
+    found = torch.stack(list(faults.values()), dim=1).nonzero()
+    if len(found):
+        row, kind = found[0].tolist()
+        values = ", ".join(f"{value:g}" for value in targets[row].tolist())
+        cause = list(faults)[kind].format(batch_size=batch_size, last_class=num_classes - 1)
+        raise ValueError(f"targets row {row} is [{values}]: {cause}")
+
+
+def check_boxes(boxes: Tensor, scores: Tensor) -> None:
+    check_float_tensor("boxes", boxes)
+    check_float_tensor("scores", scores)
+    shape = boxes.shape
+    if len(shape) != 2 or shape[1] != 4:
+        raise ValueError(f"boxes has shape {list(shape)}, expected [N, 4]: x1, y1, x2, y2")
+    check_one_per_box("scores", scores, boxes)
+
+
+def check_one_per_box(name: str, values: Tensor, boxes: Tensor) -> None:
+    if not isinstance(values, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(values).__name__}")
+    count = boxes.shape[0]
+    if values.shape != (count,):
+        raise ValueError(f"{name} has shape {list(values.shape)}, expected [{count}], one for each box")
+    if values.device != boxes.device:
+        raise ValueError(f"{name} is on {values.device}, expected {boxes.device} like boxes")
+
+
+def check_thresholds(conf_thres: float, iou_thres: float, max_det: int) -> None:
+    if not 0 <= conf_thres <= 1:
+        raise ValueError(f"conf_thres must be between 0 and 1, got {conf_thres}")
+    if not 0 <= iou_thres <= 1:
+        raise ValueError(f"iou_thres must be between 0 and 1, got {iou_thres}")
+    if operator.index(max_det) < 0:
+        raise ValueError(f"max_det must not be negative, got {max_det}")
+
+
+def class_list(classes: Classes, num_classes: int | None = None) -> list[int] | None:
+    """`classes` as a list. With `num_classes`, a class that the model does not have is an error."""
+    if classes is None:
+        return None
+    values = classes.tolist() if isinstance(classes, Tensor) else classes
+    listed = list(values) if isinstance(values, Iterable) else [values]
+    if any(isinstance(value, str) or value != int(value) for value in listed):
+        raise ValueError(f"classes must be class numbers, got {listed}")
+    if num_classes is not None and not all(0 <= value < num_classes for value in listed):
+        raise ValueError(f"classes must be from 0 to {num_classes - 1}, got {listed}")
+    return [int(value) for value in listed]

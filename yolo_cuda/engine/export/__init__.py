@@ -1,0 +1,5 @@
+"""Writing a model for other programs."""
+
+from yolo_cuda.engine.export.formats import export
+
+__all__ = ["export"]

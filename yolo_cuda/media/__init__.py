@@ -1,0 +1,1 @@
+"""Photos and video: reading, writing, letterboxing and drawing."""

@@ -1,0 +1,1 @@
+"""What a person sees of a job: progress, tables, plots and sample sheets."""

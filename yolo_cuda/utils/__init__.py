@@ -1,0 +1,1 @@
+"""General plumbing that knows nothing of detection."""

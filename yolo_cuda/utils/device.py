@@ -1,0 +1,50 @@
+"""Chooses the device and the precision, so that users need not."""
+
+import torch
+
+from yolo_cuda.utils.errors import InputError
+
+PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+
+
+def choose_device(device: str | int | torch.device | None = None) -> torch.device:
+    """Reads "cpu", "cuda", "cuda:1" or a GPU's number. None and "auto" take the GPU where there is one."""
+    name = "auto" if device is None else str(device).lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    number = name.removeprefix("cuda:")
+    if name != "cuda" and not number.isdecimal():
+        raise InputError(f"device must be cpu, cuda, cuda:N or a GPU's number, got {name!r}")
+    if not torch.cuda.is_available():
+        cause = "this PyTorch is built without CUDA" if torch.version.cuda is None else "PyTorch finds no usable GPU"
+        raise InputError(f"device {name} is not available: {cause}")
+    index = torch.cuda.current_device() if name == "cuda" else int(number)
+    if index >= torch.cuda.device_count():
+        raise InputError(f"device {name} is not available: the GPUs are 0 to {torch.cuda.device_count() - 1}")
+    return torch.device("cuda", index)
+
+
+def choose_precision(
+    device: torch.device, precision: str | torch.dtype | None = None, training: bool = False
+) -> torch.dtype:
+    """The dtype of the convolutions. None and "auto" take the fastest that keeps the results.
+
+    Training takes bfloat16 where the hardware has it, since that needs no loss scaling. Inference does not: its eight
+    bits of precision shift scores enough to change which boxes are found.
+    """
+    if precision is None or precision == "auto":
+        if training and _has_bfloat16(device):
+            return torch.bfloat16
+        return torch.float16 if device.type == "cuda" else torch.float32
+    name = str(precision).removeprefix("torch.")
+    if name not in PRECISIONS:
+        raise InputError(f"precision must be auto or one of {', '.join(PRECISIONS)}, got {name!r}")
+    return PRECISIONS[name]
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
