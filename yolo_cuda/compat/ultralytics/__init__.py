@@ -1,0 +1,5 @@
+"""Drop-ins for ultralytics YOLOv8 and later."""
+
+from yolo_cuda.compat.ultralytics.nms import non_max_suppression
+
+__all__ = ["non_max_suppression"]
