@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import assert_never
 
 import torch
 import torch.nn.functional as F
@@ -20,8 +21,10 @@ from yolo_cuda.models.layers import (
     ScaleChannels,
     Shortcut,
     Upsample,
+    Yolo,
 )
 from yolo_cuda.ops.norm_act import batch_norm_act, bias_act_
+from yolo_cuda.utils.torch_internals import in_func_transform
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "linear": nn.Identity,
@@ -40,7 +43,7 @@ def runs_fused(x: Tensor) -> bool:
         and type(x) is Tensor
         and (x.is_cuda or x.is_cpu)
         and not torch.jit.is_tracing()
-        and not torch._C._are_functorch_transforms_active()
+        and not in_func_transform()
     )
 
 
@@ -145,4 +148,7 @@ def make_block(layer: Layer, channels: list[int]) -> nn.Module:
             return nn.Dropout(layer.probability)
         case AvgPool():
             return nn.AdaptiveAvgPool2d(1)
-    return nn.Identity()
+        case Yolo():
+            return nn.Identity()
+        case _:
+            assert_never(layer)

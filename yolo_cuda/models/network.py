@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,13 +24,14 @@ OBJECTNESS_PRIOR = 0.01
 class Network(nn.Module):
     """Maps RGB images in [0, 1], `[B, 3, H, W]`, to raw heads, in train and eval mode alike.
 
-    `blocks[i]` runs layer `i` of the architecture.
+    `blocks[i]` runs layer `i` of the architecture. `metadata` is JSON data that checkpoints and exports carry along.
     """
 
     def __init__(self, architecture: Architecture, names: Sequence[str] | None = None) -> None:
         super().__init__()
         self.architecture = architecture
         self.names = [str(label) for label in range(architecture.num_classes)] if names is None else names
+        self.metadata: dict[str, Any] = {}
         self.blocks = nn.ModuleList(
             make_block(layer, [architecture.shapes[source].channels for source in inputs_of(layer, index)])
             for index, layer in enumerate(architecture.layers)
@@ -116,7 +118,9 @@ class Network(nn.Module):
             replace(layer, batch_norm=False) if isinstance(layer, Conv) else layer for layer in self.architecture.layers
         )
         architecture = replace(self.architecture, layers=tuple(layers))
-        return Network.from_state(architecture, state, self.names).requires_grad_(False)
+        folded = Network.from_state(architecture, state, self.names)
+        folded.metadata = deepcopy(self.metadata)
+        return folded.requires_grad_(False)
 
 
 def _fold(block: ConvBlock) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,53 @@
+"""Every private torch call that the package makes, each with its reason. Look here first when a new torch breaks us."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+# Padding, stride, dilation and groups.
+ConvGeometry = tuple[Sequence[int] | str, Sequence[int], Sequence[int], int]
+# oneDNN's name for an activation, its parameters and its algorithm.
+FusedActivation = tuple[str, list[float], str]
+
+
+def current_stream(device_index: int) -> int:
+    """The stream's handle. `torch.cuda.current_stream` builds a Python object, at twenty times the cost."""
+    return torch._C._cuda_getCurrentRawStream(device_index)
+
+
+def is_recording() -> bool:
+    """Whether a compiler, tracer or dispatch mode must see each operator. Dispatch modes have no public test."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+
+
+def in_func_transform() -> bool:
+    """Whether torch.func has wrapped the tensors, which then have no memory to point at. There is no public test."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def copy_all(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """`copy_` for each pair, in one launch where layouts agree. The public interface has no multi-tensor copy."""
+    torch._foreach_copy_(list(destinations), list(sources))
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 itself. `torch.backends.cpu` names only the vector width."""
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
+def onednn_runs_bfloat16() -> bool:
+    """Whether `packed_convolution` takes bfloat16, natively or not. Only a private operator says."""
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def pack_weight(weight: Tensor, geometry: ConvGeometry, input_shape: Sequence[int]) -> Tensor:
+    """A weight in oneDNN's layout, which the public convolution makes anew on every call."""
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, input_shape)
+
+
+def packed_convolution(
+    x: Tensor, weight: Tensor, bias: Tensor | None, geometry: ConvGeometry, activation: FusedActivation
+) -> Tensor:
+    """A convolution and its activation in one pass. The public way to it is torch.compile, which takes minutes."""
+    return torch.ops.mkldnn._convolution_pointwise(x, weight, bias, *geometry, *activation)
