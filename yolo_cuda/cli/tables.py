@@ -1,23 +1,12 @@
 """Tables of figures for the commands in `training`."""
 
-from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from yolo_cuda.reports.tables import print_table
 from yolo_cuda.utils.text import plain
 
 if TYPE_CHECKING:
     from yolo_cuda.engine.diagnostics.survey import Survey
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Names on the left, figures on the right. Nothing is cut or wrapped, so the output can be searched."""
-    from rich.cells import cell_len
-
-    lines = [[f"{cell:.3f}" if isinstance(cell, float) else plain(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        print(line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:]), sep="  ")
 
 
 def print_metrics(metrics: dict[str, Any]) -> None:
