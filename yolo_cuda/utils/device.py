@@ -1,5 +1,9 @@
 """Chooses the device and the precision, so that users need not."""
 
+import threading
+from contextlib import AbstractContextManager
+from typing import Any
+
 import torch
 
 from yolo_cuda.utils.errors import InputError
@@ -48,3 +52,37 @@ def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
+class _ExactFloat32:
+    """The settings belong to the process, so of several threads the first in changes them and the last out restores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._before: list[tuple[Any, str]] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                backends: Any = torch.backends
+                settings = (backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.conv, backends.mkldnn.matmul)
+                self._before = [(each, was) for each in settings if (was := each.fp32_precision) in ("tf32", "bf16")]
+                for setting, _ in self._before:
+                    setting.fp32_precision = "ieee"
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                for setting, was in self._before:
+                    setting.fp32_precision = was
+
+
+_exact_float32 = _ExactFloat32()
+
+
+def exact_float32() -> AbstractContextManager[None]:
+    """Within this context float32 keeps its 24 bits. By default, cuDNN rounds it to TF32's 11 from Ampere on."""
+    return _exact_float32
