@@ -24,7 +24,7 @@ def test_the_spec_comes_from_masks_and_strides():
         ZOO_CFG.replace("24.5,14", "24.5,14,"),
         ZOO_CFG.replace("[convolutional]", "[conv]").replace("[net]", "[network]"),
         ZOO_CFG.replace("size=5", "size=5\nsize=5\ndilation=1\nstopbackward=1\nstride_x=1\nstride_y=1"),
-        ZOO_CFG.replace("batch=64", "batch=1\nbatch=64\ntry_fix_nan=1") + "iou_loss=ciou\nnms_kind=greedynms\nmax=200",
+        ZOO_CFG.replace("batch=64", "batch=1\nbatch=64\ntry_fix_nan=1") + "iou_loss=ciou\nbeta_nms=0.9\nmax=200",
     ],
     ids=["bom", "crlf", "cr", "spaces", "comments", "comma", "aliases", "neutral keys", "training keys"],
 )
@@ -41,7 +41,9 @@ def test_files_as_people_save_them(tmp_path, text):
         ("groups=12", "dilation=2", "dilation=2 in [convolutional] is not supported"),
         ("groups=12", "share_index=2", "share_index=2 in [convolutional] is not supported"),
         ("from=4", "weights_type=per_feature\nfrom=4", "weights_type=per_feature in [shortcut] is not supported"),
-        ("ignore_thresh=.7", "nms_kind=diounms", "nms_kind=diounms in [yolo] is not supported"),
+        ("ignore_thresh=.7", "nms_kind=cornersnms", "nms_kind=cornersnms in [yolo] is not supported"),
+        ("ignore_thresh=.7", "beta_nms=0\nnms_kind=diounms", "must be above 0"),
+        ("letter_box=1", "letter_box=yes", "must hold numbers"),
         ("ignore_thresh=.7", "new_coords=0.5", "must be a whole number"),
         ("filters=8", "Filters=8", "Filters=8 in [convolutional] is not supported"),
         ("filters=8", "filters=8\nfilters=9", "is set again to another value"),
@@ -91,9 +93,31 @@ def test_whole_files_are_refused(tmp_path, text, cause):
     assert cause in message
 
 
+def test_the_net_section_says_how_photos_are_fed():
+    assert (ZOO.resize, ZOO.flip) == ("letterbox", True)
+    other = parse_cfg(ZOO_CFG.replace("letter_box=1", "flip=0"), "a.cfg")
+    assert (other.resize, other.flip) == ("stretch", False)
+
+
 def test_new_coords_leaves_the_sigmoid_to_decode():
     architecture = parse_cfg(NEW_COORDS, "a.cfg")
     assert (architecture.spec.wh, architecture.layers) == ("square", ZOO.layers)
+
+
+@pytest.mark.parametrize(
+    ("lines", "beta"),
+    [
+        ("", None),
+        ("beta_nms=0.9", None),
+        ("nms_kind=greedynms\nbeta_nms=0.9", 0.6),
+        ("nms_kind=diounms", 0.6),
+        ("nms_kind=diounms\nbeta_nms=0.9", 0.9),
+    ],
+)
+def test_the_last_head_sets_the_kind_of_nms(lines, beta):
+    architecture = parse_cfg(ZOO_CFG.replace("[yolo]", "[yolo]\nnms_kind=diounms\nbeta_nms=2", 1) + lines, "a.cfg")
+    assert architecture.diou_beta == beta
+    assert parse_cfg(format_cfg(architecture), "b.cfg") == architecture
 
 
 @pytest.mark.parametrize(
@@ -101,9 +125,10 @@ def test_new_coords_leaves_the_sigmoid_to_decode():
     [
         ZOO_CFG,
         NEW_COORDS,
+        ZOO_CFG.replace("letter_box=1", "flip=0"),
         ZOO_CFG.replace("padding=1", "padding=2").replace("[dropout]\nprobability=.15", "[maxpool]\nsize=3\npadding=0"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_written_text_reads_back_the_same(text):
     architecture = parse_cfg(text, "a.cfg")

@@ -57,7 +57,8 @@ def test_a_checkpoint_gets_ordinary_permissions(zoo, tmp_path):
     ("metadata", "tensors", "cause"),
     [
         ({"format": "pt"}, {}, "not a yolo-cuda checkpoint"),
-        ({"format_version": "2"}, {}, "version '2' is not known"),
+        ({"format_version": "3"}, {}, "version '3' is not known"),
+        ({"format_version": "2"}, {}, "'metadata' is missing or damaged"),
         ({"architecture": "[net]\nwidth=x"}, {}, "architecture, line 1"),
         ({"names": '["a"]'}, {}, "1 names for 3 classes"),
         ({"names": "[1, 2, 3]"}, {}, "list of strings"),

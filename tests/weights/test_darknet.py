@@ -2,6 +2,7 @@ import shutil
 import struct
 
 import pytest
+import torch
 
 import yolo_cuda as yc
 from tests.models.support import FILES, ZOO_CFG, ZOO_NAMES, ZOO_WEIGHTS, assert_same_model, refusal
@@ -48,6 +49,23 @@ def test_damaged_weights_are_refused(zoo_copy, content, cause):
     assert cause in refusal(yc.load, zoo_copy)
 
 
+def test_a_variance_just_below_zero_is_no_damage(zoo_copy):
+    heads = []
+    for variance in (0, -7e-44):
+        zoo_copy.write_bytes(ZOO_BYTES[:116] + struct.pack("<f", variance) + ZOO_BYTES[120:])
+        heads.append(yc.load(zoo_copy)(torch.ones(1, 3, 32, 48)))
+    torch.testing.assert_close(*heads, rtol=0, atol=0)
+
+
+def test_darknet_weights_are_stretched_unless_the_cfg_says_otherwise(zoo_copy):
+    assert yc.load(zoo_copy).architecture.resize == "letterbox"
+    cfg = zoo_copy.with_suffix(".cfg")
+    cfg.write_text(ZOO_CFG.replace("letter_box=1", ""))
+    assert yc.load(zoo_copy).architecture.resize == yc.load(zoo_copy, cfg).architecture.resize == "stretch"
+    assert yc.load(zoo_copy, resize="letterbox").architecture.resize == build(cfg).architecture.resize == "letterbox"
+    assert "letterbox or stretch, got 'crop'" in refusal(yc.load, zoo_copy, resize="crop")
+
+
 def test_anchors_are_never_guessed(zoo_copy):
     zoo_copy.with_suffix(".cfg").unlink()
     assert "takes a .cfg file or the name of a built-in model" in refusal(yc.load, zoo_copy)
@@ -57,11 +75,13 @@ def test_anchors_are_never_guessed(zoo_copy):
 def test_official_weights_are_known_by_their_hash(darknet, tmp_path):
     path = shutil.copy(darknet / "yolov3-tiny.weights", tmp_path / "renamed.weights")
     (tmp_path / "renamed.cfg").write_text((darknet / "yolov3-tiny.cfg").read_text().replace("1,2,3", "0,1,2"))
-    for cfg in (None, "tiny"):
+    for cfg in (None, "tiny", tmp_path / "renamed.cfg"):
         model = yc.load(path, cfg)
         assert model.spec.anchors[1] == ((23, 27), (37, 58), (81, 82))
         assert model.names == (darknet / "coco.names").read_text().splitlines()
-    assert yc.load(path, tmp_path / "renamed.cfg").spec.anchors[1][0] == (10, 14)
+        assert model.architecture.resize == "letterbox"
+    (tmp_path / "own.cfg").write_text((tmp_path / "renamed.cfg").read_text().replace("10,14", "11,15"))
+    assert yc.load(path, tmp_path / "own.cfg").spec.anchors[1][0] == (11, 15)
 
     (tmp_path / "renamed.cfg").unlink()
     path.write_bytes(path.read_bytes()[:-4] + bytes(4))
@@ -97,20 +117,3 @@ def test_pickles_and_unknown_endings_are_refused(zoo, tmp_path):
     assert "never opened" in refusal(yc.load, tmp_path / "best.pt")
     assert ".safetensors or .weights" in refusal(yc.save, zoo, tmp_path / "best.pt")
     assert "no such file" in refusal(yc.load, tmp_path / "missing.weights")
-
-
-def test_a_users_cfg_is_never_replaced(zoo, zoo_copy, tmp_path):
-    yc.save(zoo, zoo_copy)
-    other = build(FILES / "zoo.cfg", num_classes=1)
-    assert "would be lost" in refusal(yc.save, other, zoo_copy)
-    assert (zoo_copy.with_suffix(".cfg").read_text(), zoo_copy.read_bytes()) == (ZOO_CFG, ZOO_BYTES)
-
-    yc.save(zoo, tmp_path / "export.weights")
-    yc.save(other, tmp_path / "export.weights")
-    assert_same_model(yc.load(tmp_path / "export.weights"), other)
-
-
-def test_a_name_with_a_line_break_cannot_shift_the_others(zoo, tmp_path):
-    zoo.names = ["a\nb", "c", "d"]
-    assert "cannot stand on a line" in refusal(yc.save, zoo, tmp_path / "a.weights")
-    assert not list(tmp_path.iterdir())

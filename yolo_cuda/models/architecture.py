@@ -5,7 +5,8 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from itertools import islice
+from typing import Any, Literal, Self, get_args
 
 from yolo_cuda.common.spec import MAX_HEADS, HeadSpec
 from yolo_cuda.models.layers import Conv, Layer, Yolo
@@ -16,9 +17,12 @@ MAX_LAYERS = 2_000
 MAX_PARAMETERS = 1_000_000_000
 MAX_CLASSES = 100_000
 MAX_INPUT_SIDE = 8_192
+DARKNET_BETA_NMS = 0.6
 
 Size = int | tuple[int, int]
 Anchors = Iterable[Iterable[Any]]
+Resize = Literal["letterbox", "stretch"]
+NmsKind = Literal["default", "greedynms", "diounms"]
 
 
 def as_height_width(size: Size) -> tuple[int, int]:
@@ -32,15 +36,39 @@ def as_height_width(size: Size) -> tuple[int, int]:
     return height, width
 
 
+def as_resize(resize: str) -> Resize:
+    """Checks the name of a way to fit photos to the input."""
+    for known in get_args(Resize):
+        if resize == known:
+            return known
+    raise InputError(f"resize must be {' or '.join(get_args(Resize))}, got {resize!r}")
+
+
 @dataclass(frozen=True)
 class Architecture:
-    """A checked layer list. `input_size` is (H, W), and `wh` is the size rule of `HeadSpec`."""
+    """A checked layer list, and how photos get into it and boxes out of it.
+
+    Args:
+        layers: The layers, numbered as in a Darknet cfg file.
+        num_classes: The number of classes of every head.
+        input_size: The (H, W) that photos are fitted to.
+        channels: 3, or 1 for a network that turns its RGB input grey.
+        wh: The size rule of `HeadSpec`.
+        resize: "letterbox" keeps a photo's proportions and pads it with grey. "stretch" fills the input.
+        nms_kind: Darknet's name for the overlap test of NMS. See `diou_beta`.
+        beta_nms: The exponent of the distance term under "diounms".
+        flip: Whether training may mirror photos.
+    """
 
     layers: tuple[Layer, ...]
     num_classes: int
     input_size: tuple[int, int] = (416, 416)
     channels: int = 3
     wh: Literal["exp", "square"] = "exp"
+    resize: Resize = "letterbox"
+    nms_kind: NmsKind = "default"
+    beta_nms: float = DARKNET_BETA_NMS
+    flip: bool = True
 
     def __post_init__(self) -> None:
         if not 1 <= self.num_classes <= MAX_CLASSES:
@@ -82,6 +110,14 @@ class Architecture:
         strides = [self.shapes[index].stride for index in self.heads]
         return HeadSpec(anchors, strides, self.num_classes, [head.scale_xy for head in self.heads.values()], self.wh)
 
+    @property
+    def diou_beta(self) -> float | None:
+        """NMS compares `IoU - (centre distance² / hull diagonal²) ** diou_beta`, or plain IoU where this is None.
+
+        Despite its name, Darknet's "greedynms" subtracts the distance too, with an exponent that cannot be set.
+        """
+        return {"default": None, "greedynms": DARKNET_BETA_NMS, "diounms": self.beta_nms}[self.nms_kind]
+
     @cached_property
     def size_step(self) -> int:
         """The number that both sides of an input must be a multiple of."""
@@ -112,11 +148,22 @@ class Architecture:
             raise InputError(f"size {height}x{width} is not a multiple of {self.size_step}; the nearest is {nearest}")
         return height, width
 
-    def adapted(self, num_classes: int | None = None, anchors: Anchors | None = None, size: Size | None = None) -> Self:
-        """The same network for another class count, anchors or input size.
+    def adapted(
+        self,
+        num_classes: int | None = None,
+        anchors: Anchors | None = None,
+        size: Size | None = None,
+        resize: str | None = None,
+    ) -> Self:
+        """The same network with other settings. None keeps a setting.
 
-        `anchors` holds one list of (w, h) for each head, as in `HeadSpec`, or is one flat list, as `kmeans_anchors`
-        returns it, which is dealt out by area with the smallest on the finest head.
+        Args:
+            num_classes: The number of classes.
+            anchors: One list of (w, h) for each head, as in `HeadSpec`. Or one flat list, as `kmeans_anchors` returns
+                it, which is dealt out by area with the smallest on the finest head. Each head keeps its number of
+                anchors if the total is the same, and otherwise all get equally many.
+            size: The input size, N or (H, W).
+            resize: "letterbox" or "stretch".
         """
         num_classes = self.num_classes if num_classes is None else operator.index(num_classes)
         per_head = self.spec.anchors if anchors is None else self._anchors_per_head(anchors)
@@ -125,19 +172,26 @@ class Architecture:
             layers[index] = head = replace(head, anchors=sizes)
             layers[index - 1] = replace(self.convs[index - 1], filters=_head_filters(head, num_classes))
         input_size = self.input_size if size is None else self.check_size(size)
-        return replace(self, layers=tuple(layers), num_classes=num_classes, input_size=input_size)
+        fit = self.resize if resize is None else as_resize(resize)
+        return replace(self, layers=tuple(layers), num_classes=num_classes, input_size=input_size, resize=fit)
 
     def _anchors_per_head(self, anchors: Anchors) -> tuple[tuple[tuple[float, float], ...], ...]:
         rows = [list(row) for row in anchors]
-        strides = self.spec.strides
         if all(len(row) == 2 and getattr(row[0], "ndim", isinstance(row[0], Iterable)) == 0 for row in rows):
-            count, left_over = divmod(len(rows), len(strides))
-            if left_over:
-                raise ValueError(f"anchors has {len(rows)} sizes, which {len(strides)} heads cannot share equally")
-            rows.sort(key=lambda size: float(size[0]) * float(size[1]))
-            finest_first = sorted(range(len(strides)), key=strides.__getitem__)
-            rows = [rows[finest_first.index(head) * count :][:count] for head in range(len(strides))]
-        return HeadSpec(rows, strides, self.num_classes).anchors
+            rows = _deal_to_heads(rows, self.spec)
+        return HeadSpec(rows, self.spec.strides, self.num_classes).anchors
+
+
+def _deal_to_heads(sizes: list[list[Any]], spec: HeadSpec) -> list[list[Any]]:
+    heads = range(len(spec.strides))
+    counts = [len(anchors) for anchors in spec.anchors]
+    if sum(counts) != len(sizes):
+        if len(sizes) % len(heads):
+            raise ValueError(f"anchors has {len(sizes)} sizes, which {len(heads)} heads cannot share equally")
+        counts = [len(sizes) // len(heads)] * len(heads)
+    by_area = iter(sorted(sizes, key=lambda size: float(size[0]) * float(size[1])))
+    dealt = {head: list(islice(by_area, counts[head])) for head in sorted(heads, key=spec.strides.__getitem__)}
+    return [dealt[head] for head in heads]
 
 
 def _head_filters(head: Yolo, num_classes: int) -> int:

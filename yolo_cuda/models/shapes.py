@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from yolo_cuda.models.layers import (
     AvgPool,
     Conv,
+    Dropout,
     Layer,
     MaxPool,
     Route,
@@ -85,7 +86,9 @@ def _output_shape(layer: Layer, index: int, inputs: list[Shape]) -> Shape:
             if (first.channels, first.height, first.width) != (last.channels, 1, 1):
                 raise LayerError(index, f"needs a {last.channels}x1x1 input to scale {last}, but gets {first}")
             return last
-    return first
+        case Shortcut() | Dropout() | Yolo():
+            return first
+    assert_never(layer)
 
 
 def _slide(shape: Shape, window: int, stride: int, padding: int) -> Shape:

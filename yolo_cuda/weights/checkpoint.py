@@ -1,12 +1,15 @@
 """Checkpoints: one safetensors file with all that is needed to rebuild a model. Nothing in it is executed.
 
-Format 1 holds the state dict, with floats as float32, and any further tensors under `extra.`. Its metadata:
+Format 2 holds the state dict, with floats as float32, and any further tensors under `extra.`. Its metadata:
 
     format          "yolo-cuda"
-    format_version  "1"
-    architecture    Darknet cfg text: layers, anchors, class count and input size
+    format_version  "2"
+    architecture    Darknet cfg text: layers, anchors, class count, input size, resize mode and kind of NMS
     names           JSON list of class names
+    metadata        JSON object: `model.metadata`
     extra           JSON object, for the writer's own use
+
+Format 1 has no `metadata`, and its models are letterboxed although their cfg text does not say so.
 """
 
 import json
@@ -25,14 +28,18 @@ from yolo_cuda.utils.files import PathLike, replacing, require_file
 from yolo_cuda.utils.text import plain
 from yolo_cuda.weights.cfg.reader import MAX_CFG_BYTES, parse_cfg
 from yolo_cuda.weights.cfg.writer import format_cfg
+from yolo_cuda.weights.metadata import dump_metadata
 from yolo_cuda.weights.state import check_shapes, check_values
 
 FORMAT = "yolo-cuda"
-FORMAT_VERSION = "1"
+FORMAT_VERSION = "2"
+_READABLE_VERSIONS = ("1", FORMAT_VERSION)
 _EXTRA = "extra."
 
 
 class Checkpoint(NamedTuple):
+    """A model, and the `tensors` and `metadata` that its writer stored beside it, such as the state of a run."""
+
     model: Network
     tensors: dict[str, Tensor]
     metadata: dict[str, Any]
@@ -44,7 +51,14 @@ def write_checkpoint(
     tensors: Mapping[str, Tensor] | None = None,
     metadata: Mapping[str, Any] | None = None,
 ) -> None:
-    """Replaces `path` atomically. `tensors` and the JSON-ready `metadata` come back from `read_checkpoint`."""
+    """Writes a checkpoint, replacing any old one atomically.
+
+    Args:
+        path: The file to write.
+        model: The model, which is stored with its names and its own `model.metadata`.
+        tensors: Further tensors that `read_checkpoint` gives back. Unlike `model.metadata`, no export carries them.
+        metadata: Further JSON-ready values, likewise.
+    """
     state = {key: value.float() if value.is_floating_point() else value for key, value in model.state_dict().items()}
     state |= {_EXTRA + key: value for key, value in (tensors or {}).items()}
     # Copies, because safetensors refuses tensors that share memory or are channels_last.
@@ -54,6 +68,7 @@ def write_checkpoint(
         "format_version": FORMAT_VERSION,
         "architecture": format_cfg(model.architecture),
         "names": json.dumps(model.names),
+        "metadata": dump_metadata(model),
         "extra": json.dumps(dict(metadata or {})),
     }
     with replacing(path) as partial:
@@ -67,7 +82,15 @@ def write_checkpoint(
 
 
 def read_checkpoint(path: PathLike, extra_tensors: bool = True) -> Checkpoint:
-    """The model, on the CPU and in eval mode, and whatever else was stored with it."""
+    """Reads a checkpoint.
+
+    Args:
+        path: The file to read.
+        extra_tensors: Whether to read the tensors that are not the model's.
+
+    Returns:
+        The model, on the CPU and in eval mode, and whatever else was stored with it.
+    """
     path = require_file(path)
     try:
         with safe_open(path, "pt") as file:
@@ -78,21 +101,26 @@ def read_checkpoint(path: PathLike, extra_tensors: bool = True) -> Checkpoint:
     except SafetensorError as error:
         raise InputError(f"{path}: not a whole safetensors file ({plain(error)[:200]})") from None
     tensors = {key.removeprefix(_EXTRA): state.pop(key) for key in keys if key.startswith(_EXTRA)}
-    architecture = parse_cfg(header["architecture"], f"{path}: architecture")
+    architecture = parse_cfg(header["architecture"], f"{path}: architecture", default_resize="letterbox")
     names, metadata = _json(header, "names", list, path), _json(header, "extra", dict, path)
     check_shapes(state, architecture, path)
     check_values(state, path)
     try:
-        return Checkpoint(Network.from_state(architecture, state, names), tensors, metadata)
+        model = Network.from_state(architecture, state, names)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    if header["format_version"] != "1":
+        model.metadata = _json(header, "metadata", dict, path)
+    elif "trained_on" in metadata:
+        model.metadata = {"trained_on": metadata["trained_on"]}
+    return Checkpoint(model, tensors, metadata)
 
 
 def _checked_header(header: dict[str, str], path: Path) -> dict[str, str]:
     if header.get("format") != FORMAT:
         raise InputError(f"{path}: not a yolo-cuda checkpoint (its metadata does not describe a model)")
-    if (version := header.get("format_version", "")) != FORMAT_VERSION:
-        cause = f"checkpoint format version {version[:20]!r} is not known; this yolo-cuda reads {FORMAT_VERSION}"
+    if (version := header.get("format_version", "")) not in _READABLE_VERSIONS:
+        cause = f"checkpoint format version {version[:20]!r} is not known; this yolo-cuda reads up to {FORMAT_VERSION}"
         raise InputError(f"{path}: {cause}, so upgrade it")
     if not 0 < len(header.get("architecture", "")) <= MAX_CFG_BYTES:
         raise InputError(f"{path}: the architecture is missing, or above the limit of {MAX_CFG_BYTES:,} bytes")

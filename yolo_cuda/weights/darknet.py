@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,7 @@ from torch import Tensor
 from yolo_cuda.models.architecture import Architecture
 from yolo_cuda.models.network import Network
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.files import PathLike, read_text, replacing, require_file
-from yolo_cuda.weights.cfg.reader import MAX_CFG_BYTES, read_cfg
-from yolo_cuda.weights.cfg.writer import format_cfg
+from yolo_cuda.utils.files import PathLike, read_text, require_file
 from yolo_cuda.weights.state import check_values
 
 MAX_NAMES_BYTES = 2**24
@@ -76,37 +73,13 @@ def read_weights(path: Path, architecture: Architecture, last_layer: int | None 
     return state
 
 
-def write_darknet(model: Network, path: Path) -> None:
-    """Writes `path`, and the `.cfg` and `.names` of the same stem."""
-    for name in model.names:
-        if name.strip().splitlines() != [name]:
-            raise InputError(f"{path}: the class name {name!r} cannot stand on a line of a .names file")
+def write_weights(model: Network, path: Path) -> None:
     state = model.state_dict()
-    with ExitStack() as stack:
-        for companion, text in _companions_to_write(model, path).items():
-            stack.enter_context(replacing(companion)).write_text(text, encoding="utf-8")
-        with stack.enter_context(replacing(path)).open("wb") as file:
-            file.write(_VERSION.pack(*_WRITTEN_VERSION) + bytes(8))
-            for index in model.architecture.convs:
-                for key, _ in _fields(model.architecture, index):
-                    file.write(state[key].to("cpu", torch.float32).numpy().astype("<f4").tobytes())
-
-
-def _companions_to_write(model: Network, path: Path) -> dict[Path, str]:
-    """A user's own cfg holds training settings and comments, so it stays if it fits and is never replaced."""
-    cfg, names = path.with_suffix(".cfg"), path.with_suffix(".names")
-    texts = {cfg: format_cfg(model.architecture), names: "".join(f"{name}\n" for name in model.names)}
-    existing = read_cfg(cfg) if cfg.exists() else None
-    if existing and read_text(cfg, MAX_CFG_BYTES) == format_cfg(existing):  # from an earlier export
-        return texts
-    for companion, fits in ((cfg, existing == model.architecture), (names, _lists(names, model.names))):
-        if companion.exists() and not fits:
-            raise InputError(f"{companion}: this describes another model and would be lost; save under another name")
-    return {companion: text for companion, text in texts.items() if not companion.exists()}
-
-
-def _lists(path: Path, names: list[str]) -> bool:
-    return path.exists() and read_names(path) == names
+    with path.open("wb") as file:
+        file.write(_VERSION.pack(*_WRITTEN_VERSION) + bytes(8))
+        for index in model.architecture.convs:
+            for key, _ in _fields(model.architecture, index):
+                file.write(state[key].to("cpu", torch.float32).numpy().astype("<f4").tobytes())
 
 
 def read_names(path: PathLike) -> list[str]:

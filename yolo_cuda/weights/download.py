@@ -57,15 +57,14 @@ def _copy_from(url: str, path: Path, official: OfficialFile) -> None:
     """Unlike torch.hub's downloader, this gives up on a stalled server and stops at the known size."""
     from urllib.request import Request, urlopen
 
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
+    from yolo_cuda.utils.progress import ProgressDisplay
 
     request = Request(url, headers={"User-Agent": "yolo-cuda"})
     with (
         urlopen(request, timeout=TIMEOUT_SECONDS) as response,
         path.open("wb") as file,
-        Progress(*Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True)) as progress,
+        ProgressDisplay().bar() as update,
     ):
-        task = progress.add_task(official.filename, total=official.size)
         while file.tell() <= official.size and (chunk := response.read(2**16)):
-            progress.advance(task, file.write(chunk))
+            file.write(chunk)
+            update(f"downloading {official.filename}", file.tell() >> 20, official.size >> 20, "MiB")

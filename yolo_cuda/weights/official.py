@@ -1,11 +1,11 @@
 """The weights that Joseph Redmon published: what they are, and how to know them."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from yolo_cuda.models.architecture import Anchors, Architecture
 from yolo_cuda.models.builtin import TINY_ANCHORS, builtin_architecture
+from yolo_cuda.weights.metadata import file_sha256
 
 _COCO_NAMES = """
     person, bicycle, car, motorbike, aeroplane, bus, train, truck, boat, traffic light, fire hydrant, stop sign,
@@ -30,11 +30,13 @@ class OfficialFile:
     def architecture(self) -> Architecture | None:
         return builtin_architecture(self.variant).adapted(anchors=self.anchors) if self.variant else None
 
+    def corrected(self, given: Architecture) -> Architecture:
+        """Where `given` has the anchors of the upstream cfg, it gets those that the weights were trained with."""
+        is_upstream = self.variant and given.spec.anchors == builtin_architecture(self.variant).spec.anchors
+        return given.adapted(anchors=self.anchors) if is_upstream else given
+
     def matches(self, path: Path) -> bool:
-        if path.stat().st_size != self.size:
-            return False
-        with path.open("rb") as file:
-            return self.sha256 is None or hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
+        return path.stat().st_size == self.size and (self.sha256 is None or file_sha256(path) == self.sha256)
 
 
 OFFICIAL_FILES = {

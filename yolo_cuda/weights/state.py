@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from yolo_cuda.models.architecture import Architecture
+from yolo_cuda.models.layers import BATCH_NORM_EPS
 from yolo_cuda.models.network import Network
 from yolo_cuda.utils.errors import InputError
 
@@ -30,5 +31,6 @@ def check_values(state: Mapping[str, Tensor], path: Path) -> None:
         low, high = tensor.aminmax()
         if not (low.isfinite() and high.isfinite()):
             raise InputError(f"{path}: {key} holds NaN or infinity; the file is damaged or its training diverged")
-        if key.endswith("running_var") and low < 0:
+        # Published weights hold variances just below zero, which epsilon makes harmless.
+        if key.endswith("running_var") and low + BATCH_NORM_EPS <= 0:
             raise InputError(f"{path}: {key} holds a negative variance; the file is damaged or for another model")

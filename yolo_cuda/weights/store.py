@@ -5,27 +5,34 @@ from pathlib import Path
 
 import torch
 
-from yolo_cuda.models.architecture import Anchors, Architecture, Size
+from yolo_cuda.models.architecture import Anchors, Architecture, Resize, Size
 from yolo_cuda.models.builtin import builtin_architecture, is_builtin
 from yolo_cuda.models.network import Network
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import PathLike
 from yolo_cuda.weights.cfg.reader import read_cfg
 from yolo_cuda.weights.checkpoint import read_checkpoint, write_checkpoint
-from yolo_cuda.weights.darknet import measure_weights, read_names, read_weights, write_darknet
+from yolo_cuda.weights.darknet import measure_weights, read_names, read_weights
 from yolo_cuda.weights.download import locate_weights
+from yolo_cuda.weights.metadata import official_metadata
 from yolo_cuda.weights.official import COCO_NAMES, OfficialFile, recognise
+from yolo_cuda.weights.sidecars import read_metadata, write_darknet
 
 _PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl")
 
 
-def find_architecture(model: PathLike) -> Architecture:
-    """The architecture of a built-in model ("yolov3", "tiny", "spp") or of a cfg file."""
+def find_architecture(model: PathLike, default_resize: Resize = "letterbox") -> Architecture:
+    """The architecture of a built-in model or of a cfg file.
+
+    Args:
+        model: "yolov3", "tiny", "spp" or a cfg file.
+        default_resize: Holds unless a cfg file sets `letter_box`. New models are letterboxed.
+    """
     if isinstance(model, str) and is_builtin(model):
-        return builtin_architecture(model)
+        return builtin_architecture(model).adapted(resize=default_resize)
     if not Path(model).exists():
         raise InputError(f"{model}: no such file; a model is a .cfg file or one of yolov3, tiny, spp")
-    return read_cfg(model)
+    return read_cfg(model, default_resize)
 
 
 def build(
@@ -35,7 +42,15 @@ def build(
     size: Size | None = None,
     names: Sequence[str] | None = None,
 ) -> Network:
-    """A network with random weights from a built-in name, cfg file or architecture. None keeps what that says."""
+    """A network with random weights. None keeps what `model` says.
+
+    Args:
+        model: "yolov3", "tiny", "spp", a cfg file or an architecture.
+        num_classes: The number of classes, by default that of `names`.
+        anchors: One list of (w, h) for each head, or one flat list as from `kmeans_anchors`.
+        size: The input size, N or (H, W).
+        names: One name for each class.
+    """
     architecture = model if isinstance(model, Architecture) else find_architecture(model)
     if num_classes is None and names is not None:
         num_classes = len(names)
@@ -48,12 +63,21 @@ def load(
     num_classes: int | None = None,
     device: str | torch.device = "cpu",
     names: PathLike | Sequence[str] | None = None,
+    resize: str | None = None,
 ) -> Network:
-    """A model in eval mode from a checkpoint, Darknet weights, or the name of official weights.
+    """Opens a model.
 
-    Darknet weights do not describe their network. Unless they are official or have a `.cfg` of the same stem beside
-    them, `cfg` must give a cfg file or the name of a built-in model. `num_classes` is the count that the weights were
-    trained for, where it differs from the cfg's. `names` is a list or a `.names` file.
+    Args:
+        weights: A `.safetensors` checkpoint, Darknet weights, or "yolov3", "yolov3-spp" or "yolov3-tiny" to download.
+        cfg: The network of Darknet weights: a cfg file, or "yolov3", "tiny" or "spp". It is needed unless they are
+            official or have a `.cfg` of the same stem beside them.
+        num_classes: The count that Darknet weights were trained for, where it differs from the cfg's.
+        device: Where the model goes.
+        names: Class names in place of the model's own: a list, or a file with one on each line.
+        resize: "letterbox" or "stretch", in place of the model's own way to fit photos to its input.
+
+    Returns:
+        The model in eval mode.
     """
     path = locate_weights(weights)
     if is_checkpoint(path):
@@ -62,24 +86,34 @@ def load(
         official = recognise(path)
         architecture = require_architecture(path, cfg, official).adapted(num_classes)
         model = Network.from_state(architecture, read_weights(path, architecture), None)
+        model.metadata = official_metadata(model) if official else read_metadata(path)
         if names is None:
             names = COCO_NAMES if official else _find_names(path, cfg, architecture.num_classes)
     if names is not None:
         _set_names(model, names)
+    model.architecture = model.architecture.adapted(resize=resize)
     return model.to(device)
 
 
-def save(model: Network, path: PathLike) -> None:
-    """Writes a `.safetensors` checkpoint, or Darknet `.weights` with their `.cfg` and `.names`."""
+def save(model: Network, path: PathLike) -> list[Path]:
+    """Writes a model with its names and metadata.
+
+    Args:
+        model: A yolo_cuda network.
+        path: Ends in `.safetensors` for a checkpoint, or in `.weights` for Darknet's files.
+
+    Returns:
+        The files that now hold the model.
+    """
     path = Path(path)
     if not isinstance(model, Network):
         raise TypeError(f"model must be a yolo_cuda network, got {type(model).__name__}; unwrap it first")
     if path.suffix.lower() == ".safetensors":
         write_checkpoint(path, model)
-    elif path.suffix.lower() == ".weights":
-        write_darknet(model, path)
-    else:
-        raise InputError(f"{path}: a model is saved as .safetensors or .weights")
+        return [path]
+    if path.suffix.lower() == ".weights":
+        return write_darknet(model, path)
+    raise InputError(f"{path}: a model is saved as .safetensors or .weights")
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -91,14 +125,11 @@ def is_checkpoint(path: Path) -> bool:
 
 def darknet_architecture(path: Path, cfg: PathLike | None, official: OfficialFile | None) -> Architecture | None:
     """The network that Darknet weights belong to, if anything says so."""
-    trained = official.architecture() if official else None
+    if official:  # trained by the original Darknet, which letterboxed without being told
+        return official.architecture() if cfg is None else official.corrected(find_architecture(cfg, "letterbox"))
     if cfg is not None:
-        given = find_architecture(cfg)
-        # A built-in name gives the layers. The anchors that official weights were trained with still hold.
-        return trained if trained and is_builtin(cfg) and given.convs == trained.convs else given
-    if official is None and path.with_suffix(".cfg").is_file():
-        return read_cfg(path.with_suffix(".cfg"))
-    return trained
+        return find_architecture(cfg, "stretch")
+    return read_cfg(path.with_suffix(".cfg")) if path.with_suffix(".cfg").is_file() else None
 
 
 def require_architecture(path: Path, cfg: PathLike | None, official: OfficialFile | None) -> Architecture:

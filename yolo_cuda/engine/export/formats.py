@@ -33,15 +33,16 @@ def export(
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}")
+    metadata = model.metadata
     model = Network.from_state(model.architecture.adapted(size=size), model.state_dict(), model.names)
+    model.metadata = metadata
     if suffix == ".onnx":
         check_thresholds(conf_thres, iou_thres, max_det)
         _write_onnx(model, path, None if raw else (conf_thres, iou_thres, max_det))
         return [path]
     if raw:
         raise InputError(f"{path}: raw heads are a choice for .onnx files only")
-    save(model, path)
-    return [path, path.with_suffix(".cfg"), path.with_suffix(".names")] if suffix == ".weights" else [path]
+    return save(model, path)
 
 
 def _write_onnx(model: Network, path: Path, thresholds: tuple[float, float, int] | None) -> None:

@@ -9,7 +9,7 @@ _TRAINING = {
     "yolo": """
         jitter resize random ignore_thresh truth_thresh iou_thresh iou_thresh_kind iou_loss iou_normalizer
         cls_normalizer obj_normalizer delta_normalizer uc_normalizer max max_delta label_smooth_eps focal_loss
-        objectness_smooth counters_per_class show_details beta_nms
+        objectness_smooth counters_per_class show_details
     """,
     "dropout": "dropblock dropblock_size_rel dropblock_size_abs",
 }

@@ -2,8 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, get_args
 
-from yolo_cuda.models.architecture import MAX_CLASSES, MAX_INPUT_SIDE, MAX_LAYERS, Architecture
+from yolo_cuda.models.architecture import (
+    DARKNET_BETA_NMS,
+    MAX_CLASSES,
+    MAX_INPUT_SIDE,
+    MAX_LAYERS,
+    Architecture,
+    NmsKind,
+    Resize,
+)
 from yolo_cuda.models.layers import (
     ACTIVATIONS,
     AvgPool,
@@ -26,15 +35,16 @@ from yolo_cuda.weights.cfg.syntax import Section, split_sections
 MAX_CFG_BYTES = 2**20
 MAX_FILTERS = 2**20
 MAX_WINDOW = 255
+MAX_BETA_NMS = 100
 _SECTION_ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool", "avg": "avgpool"}
 
 
-def read_cfg(path: PathLike) -> Architecture:
-    return parse_cfg(read_text(path, MAX_CFG_BYTES), str(path))
+def read_cfg(path: PathLike, default_resize: Resize = "stretch") -> Architecture:
+    return parse_cfg(read_text(path, MAX_CFG_BYTES), str(path), default_resize)
 
 
-def parse_cfg(text: str, origin: str) -> Architecture:
-    """`origin` names the text in error messages."""
+def parse_cfg(text: str, origin: str, default_resize: Resize = "stretch") -> Architecture:
+    """`origin` names the text in error messages, and `default_resize` holds where it has no `letter_box`."""
     sections = split_sections(text, origin)
     for section in sections:
         section.name = _SECTION_ALIASES.get(section.name, section.name)
@@ -44,8 +54,7 @@ def parse_cfg(text: str, origin: str) -> Architecture:
     if len(body) > MAX_LAYERS:
         raise InputError(f"{origin}: {len(body):,} layers is above the limit of {MAX_LAYERS:,}")
 
-    height, width = (net.integer(key, None, 1, MAX_INPUT_SIDE) for key in ("height", "width"))
-    channels = int(net.choice("channels", ("3", "1"), "3"))
+    inputs = _input_settings(net, default_resize)
     layers = [_read_layer(section, index) for index, section in enumerate(body)]
     heads = {index: section for index, section in enumerate(body) if section.name == "yolo"}
     if not heads:
@@ -54,14 +63,33 @@ def parse_cfg(text: str, origin: str) -> Architecture:
     if new_coords := _same_in_all(list(heads.values()), "new_coords", 0, 0, 1):
         for index, head in heads.items():
             layers[index - 1] = _without_logistic(layers[index - 1], head)
+    *_, nms = map(_nms_settings, heads.values())  # Darknet goes by the last head
     for section in body:  # the rest of [net] is training settings, and each fork of Darknet adds its own
         _refuse_unread_keys(section)
     try:
-        return Architecture(tuple(layers), num_classes, (height, width), channels, "square" if new_coords else "exp")
+        return Architecture(tuple(layers), num_classes, wh="square" if new_coords else "exp", **inputs, **nms)
     except LayerError as error:
         raise body[error.index].error(error.cause) from None
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
+
+
+def _input_settings(net: Section, default_resize: Resize) -> dict[str, Any]:
+    letterboxed = net.integer("letter_box", int(default_resize == "letterbox"), 0, 1)
+    return {
+        "input_size": tuple(net.integer(key, None, 1, MAX_INPUT_SIDE) for key in ("height", "width")),
+        "channels": int(net.choice("channels", ("3", "1"), "3")),
+        "resize": "letterbox" if letterboxed else "stretch",
+        "flip": bool(net.integer("flip", 1, 0, 1)),
+    }
+
+
+def _nms_settings(head: Section) -> dict[str, Any]:
+    kind = head.choice("nms_kind", get_args(NmsKind), "default")
+    beta = head.number("beta_nms", DARKNET_BETA_NMS, 0, MAX_BETA_NMS)
+    if kind == "diounms" and beta == 0:
+        raise head.error("must be above 0, or no box is ever suppressed", "beta_nms")
+    return {"nms_kind": kind, "beta_nms": beta if kind == "diounms" else DARKNET_BETA_NMS}
 
 
 def _same_in_all(heads: list[Section], key: str, default: int, low: int, high: int) -> int:
@@ -152,8 +180,6 @@ def _yolo(section: Section, index: int) -> Yolo:
     available = min(count, len(anchors))
     if min(mask) < 0 or max(mask) >= available:
         raise section.error(f"asks for anchors outside the {available} that num= and anchors= give", "mask")
-    if section.text("nms_kind", "default") not in ("default", "greedynms"):
-        raise section.error("is not supported; delete the line to use plain NMS", "nms_kind")
     return Yolo(tuple(anchors[choice] for choice in mask), section.number("scale_x_y", 1, 0.01, 100))
 
 

@@ -9,7 +9,16 @@ from yolo_cuda.models.layers import AvgPool, Conv, Dropout, MaxPool, Route, Scal
 
 def format_cfg(architecture: Architecture) -> str:
     height, width = architecture.input_size
-    net = _section("net", batch=1, subdivisions=1, width=width, height=height, channels=architecture.channels)
+    net = _section(
+        "net",
+        batch=1,
+        subdivisions=1,
+        width=width,
+        height=height,
+        channels=architecture.channels,
+        letter_box=int(architecture.resize == "letterbox"),
+        flip=None if architecture.flip else 0,
+    )
     return "\n".join([net, *(_layer(architecture, index) for index in range(len(architecture.layers)))])
 
 
@@ -68,4 +77,6 @@ def _yolo(layer: Yolo, architecture: Architecture) -> str:
         num=len(anchors),
         scale_x_y=None if layer.scale_xy == 1 else layer.scale_xy,
         new_coords=1 if architecture.wh == "square" else None,
+        nms_kind=None if architecture.nms_kind == "default" else architecture.nms_kind,
+        beta_nms=architecture.diou_beta,
     )
