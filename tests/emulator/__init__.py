@@ -81,18 +81,31 @@ class GuardedMemory:
 
 
 @contextlib.contextmanager
+def using(module):
+    """Puts `module` in the extension's place."""
+
+    def forget_native_objects():
+        for value in vars(native).values():
+            if hasattr(value, "cache_clear"):
+                value.cache_clear()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native, "lib", module)
+        forget_native_objects()
+        try:
+            yield
+        finally:
+            forget_native_objects()
+
+
+@contextlib.contextmanager
 def running_on(module, emulated):
     """Sends yolo_cuda's calls on CPU tensors to `module`: to its CUDA kernels if `emulated`."""
     memory = GuardedMemory()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(native, "lib", module)
+    with using(module), pytest.MonkeyPatch.context() as patch:
         if emulated:
             patch.setattr(native, "where", lambda tensor: (0, 0, memory.scratch))
         patch.setattr(torch, "empty_like", memory.wrap(torch.empty_like))
         patch.setattr(torch.Tensor, "new_empty", memory.wrap(torch.Tensor.new_empty))
-        native.kernel_spec.cache_clear()
-        try:
-            yield
-        finally:
-            native.kernel_spec.cache_clear()
+        yield
     memory.check()

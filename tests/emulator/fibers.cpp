@@ -20,6 +20,8 @@ static void __sanitizer_start_switch_fiber(void**, const void*, size_t) {}
 static void __sanitizer_finish_switch_fiber(void*, const void**, size_t*) {}
 #endif
 
+EmulatorCounts emulator_counts;
+
 namespace emulator {
 namespace {
 
@@ -125,6 +127,7 @@ void run_grid(dim3 grid, int threads, const std::function<void()>& kernel) {
   if (threads < 1 || threads > kMostThreads || grid.x < 1 || grid.x > INT32_MAX || grid.y > 65535 || grid.z != 1) {
     throw std::runtime_error("emulated cuda: invalid launch configuration");
   }
+  ++emulator_counts.launches;
   gridDim = grid, blockDim = threads, current_kernel = &kernel;
   std::vector<uint64_t> order(uint64_t{grid.x} * grid.y);
   std::iota(order.begin(), order.end(), 0);

@@ -12,6 +12,13 @@ struct dim3 {
 
 inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 
+// The pretend GPU reads these through ctypes.
+struct EmulatorCounts {
+  int64_t launches, syncs;
+};
+
+extern "C" __attribute__((visibility("default"))) EmulatorCounts emulator_counts;
+
 namespace emulator {
 
 // Throws if the launch breaks one of CUDA's limits, or if its threads deadlock.

@@ -39,9 +39,19 @@ class Network(nn.Module):
         self._steps = plan_steps(architecture)
         self._heads = tuple(architecture.heads)
         self._size_step = architecture.size_step
+        self._initialize_heads()
+
+    @torch.no_grad()
+    def _initialize_heads(self) -> None:
+        """Starts each prediction near its anchor, objectness at its prior, and each of C classes at 1 / C."""
+        classes = self.architecture.num_classes
         for conv in self.head_convs():
+            if conv.weight.is_meta:  # arithmetic on the meta device imports torch's compiler, which takes a second
+                return
+            conv.weight.mul_(0.1)
             if conv.bias is not None:
-                conv.bias.data[4 :: 5 + architecture.num_classes] = math.log(OBJECTNESS_PRIOR / (1 - OBJECTNESS_PRIOR))
+                bias = conv.bias.view(-1, 5 + classes)
+                bias[:, :4], bias[:, 4], bias[:, 5:] = 0, _logit(OBJECTNESS_PRIOR), _logit(min(1 / classes, 0.99))
 
     @staticmethod
     def from_state(architecture: Architecture, state: Mapping[str, Tensor], names: Sequence[str] | None) -> "Network":
@@ -121,6 +131,10 @@ class Network(nn.Module):
         folded = Network.from_state(architecture, state, self.names)
         folded.metadata = deepcopy(self.metadata)
         return folded.requires_grad_(False)
+
+
+def _logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
 
 
 def _fold(block: ConvBlock) -> tuple[Tensor, Tensor]:

@@ -9,8 +9,6 @@
 #include "fibers.h"
 
 #define __global__
-#define __device__
-#define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __syncthreads() emulator::block_barrier(false, __LINE__)
@@ -49,7 +47,7 @@ enum { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor, cud
 
 inline const char* cudaGetErrorString(cudaError_t) { return "emulated failure"; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return ++emulator_counts.syncs, cudaSuccess; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaDriverGetVersion(int* version) { return *version = 0, cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* value, int, int) { return *value = 9, cudaSuccess; }
@@ -58,7 +56,7 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, int, int) { return *value 
 inline cudaError_t cudaSetDevice(int device) { return cudaError_t(device); }
 
 inline cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStream_t) {
-  return memset(data, byte, bytes), cudaSuccess;
+  return ++emulator_counts.launches, memset(data, byte, bytes), cudaSuccess;
 }
 
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, int, cudaStream_t) {
