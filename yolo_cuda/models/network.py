@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from yolo_cuda.common.spec import HeadSpec
-from yolo_cuda.models.architecture import Anchors, Architecture, Size
+from yolo_cuda.models.architecture import Anchors, Architecture, Resize, Size
 from yolo_cuda.models.blocks import ConvBlock, make_block, runs_fused
 from yolo_cuda.models.builtin import builtin_architecture
 from yolo_cuda.models.layers import LUMA, Conv, inputs_of
@@ -80,12 +80,21 @@ class Network(nn.Module):
 
     @property
     def input_size(self) -> tuple[int, int]:
-        """The (H, W) that photos are letterboxed to. The network itself takes any multiple of its largest stride."""
+        """The (H, W) that photos are fitted to. The network itself takes any multiple of its largest stride."""
         return self.architecture.input_size
 
     @input_size.setter
     def input_size(self, size: Size) -> None:
         self.architecture = self.architecture.adapted(size=size)
+
+    @property
+    def resize(self) -> Resize:
+        """How photos are fitted to the input size: "letterbox" or "stretch"."""
+        return self.architecture.resize
+
+    @resize.setter
+    def resize(self, resize: str) -> None:
+        self.architecture = self.architecture.adapted(resize=resize)
 
     def conv_block(self, index: int) -> ConvBlock:
         return cast(ConvBlock, self.blocks[index])
