@@ -30,10 +30,20 @@ Conf = Annotated[float, typer.Option("--conf", min=0, max=1, help="Keep detectio
 Iou = Annotated[float, typer.Option("--iou", min=0, max=1, help="Drop boxes that overlap a better one by more.")]
 MaxDet = Annotated[int, typer.Option("--max-det", min=1, help="The most detections in one image.")]
 
-DATA_HELP = "A dataset's folder, data.yaml, Darknet .data, COCO .json or list file."
+DATA_HELP = "Datasets to use as one: folders, or data.yaml, Darknet .data, COCO .json, CVAT .xml or list files."
 MODEL_HELP = "yolov3, tiny, spp or a .cfg file."
 
 Data = Annotated[Path, typer.Argument(metavar="DATA", help=DATA_HELP)]
+DataPaths = Annotated[list[Path], typer.Argument(metavar="DATA...", help=DATA_HELP)]
+YoloRows = Annotated[
+    str | None,
+    typer.Option(
+        "--yolo-rows",
+        metavar="box|polygon",
+        help="What YOLO rows of more than five values are: a box and further columns, or a polygon.",
+        show_default="told from the dataset",
+    ),
+]
 SkipBroken = Annotated[bool, typer.Option("--skip-broken", help="Name and leave out broken photos, and go on.")]
 
 
