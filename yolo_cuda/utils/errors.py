@@ -1,5 +1,15 @@
-"""The error for faults in what the user supplied."""
+"""Faults in what the user supplied, and how they are passed on."""
+
+from collections.abc import Callable
+
+# Gets the error of one file, so that the others can go on.
+OnError = Callable[[Exception], None]
 
 
 class InputError(ValueError):
     """A file or setting cannot be used. The message is one line that names it and the cause."""
+
+
+def raise_error(error: Exception) -> None:
+    """The `OnError` that stops at the first fault."""
+    raise error
