@@ -1,13 +1,14 @@
 import struct
+import sys
 import zlib
 
-import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
+from tests.media.support import HEIC, files_limited_to
 from tests.models.support import refusal
-from yolo_cuda.media.images import Letterbox, draw_boxes, letterbox, photo_size, read_photo, write_photo
+from yolo_cuda.media.photos import MARKABLE_SUFFIXES, photo_info, photo_size, read_photo, write_photo
 
 STORED_AS = {
     1: lambda x: x,
@@ -45,6 +46,7 @@ def test_a_large_jpeg_can_be_decoded_smaller(tmp_path, photo, orientation):
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 def test_grey_alpha_and_16_bits_read_like_plain_rgb(tmp_path, photo, suffix):
+    cv2 = pytest.importorskip("cv2")
     grey, bgr, path = photo[..., 0], photo[..., ::-1], tmp_path / f"a{suffix}"
     forms = [
         (grey, np.dstack([grey] * 3)),
@@ -79,28 +81,64 @@ def test_a_huge_photo_is_refused_from_its_header(tmp_path, photo, side):
     assert "above the limit of 160,000,000 pixels" in refusal(read_photo, tmp_path / "a.png")
 
 
-def test_letterboxing_centres_on_grey_and_boxes_follow():
-    image, place = letterbox(np.full((100, 400, 3), 7, np.uint8), (64, 96))
-    assert image[:, 0, 0].tolist() == [128] * 20 + [7] * 24 + [128] * 20
-    box = np.array([[100.0, 25, 400, 100]])
-    np.testing.assert_allclose(place.to_input(box), [[24, 26, 96, 44]], atol=1e-4)
-    np.testing.assert_allclose(place.to_photo(place.to_input(box)), box, atol=1e-4)
-    assert place.to_photo(np.array([[-5.0, 0, 99, 64]])).tolist() == [[0, 0, 400, 100]]
+@pytest.mark.parametrize("orientation", STORED_AS)
+def test_a_jpeg_gives_what_pillow_alone_does(tmp_path, photo, orientation):
+    save_turned(tmp_path / "a.jpg", photo[:61, :95], orientation)
+    with Image.open(tmp_path / "a.jpg") as image:
+        expected = np.asarray(ImageOps.exif_transpose(image))
+    pixels = read_photo(tmp_path / "a.jpg")
+    assert np.array_equal(pixels, expected)
+    assert pixels.flags.writeable
+    assert pixels.flags.c_contiguous
+    assert photo_info(tmp_path / "a.jpg", decode=True) == (61, 95, orientation, False)
 
 
-def test_a_sliver_keeps_one_pixel():
-    assert Letterbox.fit((1, 5000), (64, 64))[2:4] == (1, 64)
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".ppm"])
+@pytest.mark.parametrize("bits", [8, 10, 11, 12, 14, 16])
+def test_fewer_bits_in_a_16_bit_file_keep_their_brightness(tmp_path, photo, bits, suffix):
+    cv2 = pytest.importorskip("cv2")
+    wide = (photo.astype(np.uint16) << (bits - 8)) + (1 << (bits - 8)) // 3
+    cv2.imwrite(str(tmp_path / f"colour{suffix}"), wide[..., ::-1])
+    assert np.array_equal(read_photo(tmp_path / f"colour{suffix}"), photo)
+    Image.fromarray(wide[..., 0]).save(tmp_path / f"grey{suffix}")
+    assert np.array_equal(read_photo(tmp_path / f"grey{suffix}"), photo[..., [0, 0, 0]])
 
 
-def test_drawing_takes_any_name_and_leaves_the_original():
-    photo = np.zeros((64, 96, 3), np.uint8)
-    drawn = draw_boxes(photo, [[10, 30, 50, 60]], [0], ["犬\0\ud800\n"], [0.5])
-    assert (drawn[60, 30].any(), drawn[45, 30].any(), photo.any()) == (True, False, False)
-    assert not draw_boxes(photo, [], [], []).any()
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 3}], ids=str)
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, photo, options, mode):
+    path = tmp_path / "a.jpg"
+    Image.fromarray(photo).convert(mode).save(path, **options)
+    content, whole, half = path.read_bytes(), read_photo(path), read_photo(path, at_least=(32, 48))
+    for missing in (1, 2):
+        path.write_bytes(content[:-missing])
+        assert np.array_equal(read_photo(path), whole)
+        assert np.array_equal(read_photo(path, at_least=(32, 48)), half)
+    for length in (len(content) - 12, len(content) // 2, max(content.rfind(b"\xff\xd3"), 1000)):
+        path.write_bytes(content[:length])
+        assert "damaged photo" in refusal(read_photo, path)
+        assert "damaged photo" in refusal(photo_info, path, decode=True)
 
 
-def test_a_caption_does_not_cover_a_better_one():
-    photo, box = np.zeros((96, 96, 3), np.uint8), [10, 30, 80, 90]
-    alone, both = (draw_boxes(photo, [box] * count, range(count), ["a", "b"]) for count in (1, 2))
-    assert np.array_equal(alone[:30], both[:30])
-    assert not np.array_equal(alone[30:], both[30:])
+def test_heic_comes_out_upright():
+    pytest.importorskip("pi_heif")
+    corners = read_photo(HEIC)[[8, 8, 56, 56], [8, 88, 8, 88]]
+    np.testing.assert_allclose(corners, [[255, 0, 0], [0, 255, 0], [0, 0, 255], [0, 0, 0]], atol=4)
+    assert photo_info(HEIC, decode=True)[:2] == (64, 96)
+
+
+def test_heic_without_its_library_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    assert "pip install pi-heif" in refusal(read_photo, HEIC)
+
+
+@pytest.mark.parametrize("suffix", sorted(MARKABLE_SUFFIXES))
+@pytest.mark.parametrize("is_drawing", [False, True])
+def test_a_drawing_is_marked(tmp_path, photo, suffix, is_drawing):
+    write_photo(tmp_path / f"a{suffix}", photo[:16, :16], is_drawing)
+    assert photo_info(tmp_path / f"a{suffix}", decode=True) == (16, 16, 1, is_drawing)
+
+
+def test_a_photo_that_does_not_fit_on_the_disk_is_an_error(tmp_path, photo):
+    with files_limited_to(1000), pytest.raises(OSError, match="too large"):
+        write_photo(tmp_path / "a.jpg", photo)
