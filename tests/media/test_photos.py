@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from tests.media.support import HEIC, files_limited_to
 from tests.models.support import refusal
-from yolo_cuda.media.photos import MARKABLE_SUFFIXES, photo_info, photo_size, read_photo, write_photo
+from yolo_cuda.media.photos import MARKABLE_SUFFIXES, is_drawing, photo_info, photo_size, read_photo, write_photo
 
 STORED_AS = {
     1: lambda x: x,
@@ -133,10 +133,11 @@ def test_heic_without_its_library_says_what_to_install(monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", sorted(MARKABLE_SUFFIXES))
-@pytest.mark.parametrize("is_drawing", [False, True])
-def test_a_drawing_is_marked(tmp_path, photo, suffix, is_drawing):
-    write_photo(tmp_path / f"a{suffix}", photo[:16, :16], is_drawing)
-    assert photo_info(tmp_path / f"a{suffix}", decode=True) == (16, 16, 1, is_drawing)
+@pytest.mark.parametrize("marked", [False, True])
+def test_a_drawing_is_marked(tmp_path, photo, suffix, marked):
+    write_photo(tmp_path / f"a{suffix}", photo[:16, :16], marked)
+    assert photo_info(tmp_path / f"a{suffix}", decode=True) == (16, 16, 1, marked)
+    assert is_drawing(tmp_path / f"a{suffix}") == marked
 
 
 def test_a_photo_that_does_not_fit_on_the_disk_is_an_error(tmp_path, photo):

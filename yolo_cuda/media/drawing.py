@@ -45,7 +45,7 @@ def draw_boxes(
     canvas = np.array(photo, order="C")
     corners = np.asarray(boxes, float).reshape(-1, 4).round().astype(int).tolist()
     classes = np.asarray(labels).astype(int).tolist()
-    colours = colours or [_class_colour(label) for label in classes]
+    colours = colours or [class_colour(label) for label in classes]
     captions = captions or [class_caption(names[label], label) for label in classes]
     figures = [""] * len(classes) if scores is None else [f"{score:.2f}" for score in np.asarray(scores)]
     thickness = max(1, round(sum(canvas.shape[:2]) / 700))
@@ -93,7 +93,7 @@ def _load_font(path: str | None, size: int) -> ImageFont.FreeTypeFont | ImageFon
     return ImageFont.load_default(size) if path is None else ImageFont.truetype(path, size)
 
 
-def _class_colour(label: int) -> Colour:
+def class_colour(label: int) -> Colour:
     """Bright enough for black text. Golden-ratio steps keep the hues of neighbouring labels far apart."""
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.14 + label * 0.618034) % 1, 0.65, 1))
 

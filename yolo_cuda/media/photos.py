@@ -1,5 +1,6 @@
 """Reading and writing photos as upright RGB uint8 arrays."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ DRAWING_MARK = "yolo-cuda drawing"
 
 # Only plain raster formats: some of Pillow's other readers start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "AVIF")
+# Most of these are TIFF inside, where Pillow would find only a thumbnail.
+_RAW_SUFFIXES = frozenset({".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".srw"})
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 
 
@@ -44,9 +47,11 @@ def is_photo(path: Path) -> bool:
 
 
 @contextmanager
-def open_photo(path: PathLike) -> Iterator[tuple[ImageFile.ImageFile, IO[bytes]]]:
+def open_photo(path: PathLike, content: bytes | None = None) -> Iterator[tuple[ImageFile.ImageFile, IO[bytes]]]:
     """Yields the undecoded image and its file. Whatever goes wrong with them becomes an `InputError`."""
-    with require_file(path).open("rb") as file:
+    if Path(path).suffix.lower() in _RAW_SUFFIXES:
+        raise InputError(f"{path}: a camera's raw file is not read; export it as JPEG or TIFF")
+    with require_file(path).open("rb") if content is None else io.BytesIO(content) as file:
         try:
             with _identify(file) as image:
                 check_pixel_count(*image.size)
@@ -90,24 +95,35 @@ def _draft(image: Image.Image, at_least: tuple[int, int]) -> None:
         image.draft(None, at_least if _is_sideways(image) else at_least[::-1])
 
 
-def photo_info(path: PathLike, decode: bool = False) -> PhotoInfo:
+def photo_info(path: PathLike, decode: bool = False, content: bytes | None = None) -> PhotoInfo:
     """Reads a photo's size and tags.
 
     Args:
         path: The photo.
         decode: Also proves, as cheaply as the format allows, that `read_photo` can read it.
+        content: The file's bytes, if they have been read already.
 
     Returns:
         The upright size, the EXIF orientation, and whether this is one of our drawings.
     """
-    with open_photo(path) as (image, file):
+    with open_photo(path, content) as (image, file):
         height, width = image.size if _is_sideways(image) else image.size[::-1]
-        is_drawing = image.getexif().get(ExifTags.Base.Software) == DRAWING_MARK
-        info = PhotoInfo(height, width, orientation_of(image), is_drawing)
+        info = PhotoInfo(height, width, orientation_of(image), _is_marked(image))
         if decode:
             _draft(image, (1, 1))
             decode_pixels(image, file)
         return info
+
+
+def is_drawing(path: PathLike) -> bool:
+    """Whether `write_photo` marked this photo as a picture with boxes drawn in. It reads only the header."""
+    with open_photo(path) as (image, _):
+        return _is_marked(image)
+
+
+def _is_marked(image: Image.Image) -> bool:
+    # PNG's own `getexif` decodes the pixels, to look for tags behind them. Ours come first.
+    return Image.Image.getexif(image).get(ExifTags.Base.Software) == DRAWING_MARK
 
 
 def photo_size(path: PathLike) -> tuple[int, int]:

@@ -9,7 +9,13 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-WORKERS = min(8, os.cpu_count() or 1)
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which in a container or under a job scheduler is not all of them."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+WORKERS = min(8, usable_cores())
 
 
 def run_ahead(jobs: Iterable[Callable[[], T]], workers: int, depth: int) -> Generator[T, None, None]:
