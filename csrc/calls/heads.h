@@ -1,36 +1,88 @@
-// The calls of decode and of the anchor-based losses.
+// The calls of decode and of the anchor-based losses. "Real" is float32, or float64 for float64 heads.
 #pragma once
 
 #include "calls/backend.h"
 
 namespace yolo {
 
-struct DecodeCall {
-  const Spec& spec;
-  const Tensors& heads;
-  Buffer rows;           // [B, N, 5+C]: the result going forward, its gradient going backward
-  const Tensors& grads;  // empty going forward
+// `rows` and `upstream` are Real [B, N, 5+C]. `grads` have the heads' shapes and type, and are dense.
+void decode(const Cpu&, const Spec&, const Tensors& heads, Buffer rows);
+void decode(const Gpu&, const Spec&, const Tensors& heads, Buffer rows);
+void decode_backward(const Cpu&, const Spec&, const Tensors& heads, Buffer upstream, const Tensors& grads);
+void decode_backward(const Gpu&, const Spec&, const Tensors& heads, Buffer upstream, const Tensors& grads);
+
+// Where the arrays of LossState start, in int32 words. `Int` may be a symbolic size, which adds and multiplies.
+template <class Int>
+struct LossStateLayout {
+  Int bad_row, blocks_done, head_matches, row_range, last_entry, entry_slot, previous_entry, size;
+
+  LossStateLayout(Int batch, Int rows, Int entries, int real_bytes)
+      : bad_row(batch * rows * (real_bytes / 4)),
+        blocks_done(bad_row + 1),
+        head_matches(blocks_done + 1),
+        row_range(head_matches + kMaxHeads),
+        last_entry(row_range + batch * 2),
+        entry_slot(last_entry + batch * rows),
+        previous_entry(entry_slot + entries),
+        size(previous_entry + entries) {}
 };
 
-struct LossCall {
-  const Spec& spec;
-  const Tensors& heads;
-  Tensor targets;                      // [T, 6]
-  Buffer cell_anchors;                 // [heads, A, 2] selects RatioRecipe, None BestAnchorRecipe
-  const std::vector<double>& options;  // in the order of the recipe's Options
-  Buffer state;                        // int32 [state_size]: what the forward pass leaves for the backward pass
-  int64_t state_size;
-  std::array<Buffer, 4> losses;  // box, obj, cls, total: results, or going backward their gradients; each may be None
-  Buffer report;                 // None, or box, obj, cls, total and each head's mean objectness loss
-  const Tensors& grads;          // empty going forward
+enum class BoxLoss : int { kGiou, kIou, kDiou, kCiou, kMse };
+
+// The fields of both kinds of options are explained in yolo_cuda/common/loss_options.py.
+struct BestAnchorOptions {
+  double ignore_thresh;
+  bool ignore_whole_image;
+  double focal_gamma, owned_alpha, other_alpha;
+  BoxLoss box_loss;
+  double label_smoothing, box_weight, obj_weight, cls_weight;
 };
 
-void decode(const Cpu&, const DecodeCall&);
-void decode(const Gpu&, const DecodeCall&);
-void loss_forward(const Cpu&, const LossCall&);
-void loss_forward(const Gpu&, const LossCall&);
-void loss_backward(const Cpu&, const LossCall&);
-void loss_backward(const Gpu&, const LossCall&);
+struct YoloLossCall {
+  const Spec& spec;
+  const Tensors& heads;
+  Tensor targets;  // Real [T, 6], contiguous
+  BestAnchorOptions options;
+  Buffer state;  // int32: what the forward pass leaves for the backward pass
+};
+
+// Real scalars. As gradients, each may be None.
+struct LossParts {
+  Buffer total, box, obj, cls;
+};
+
+void yolo_loss(const Cpu&, const YoloLossCall&, const LossParts& results);
+void yolo_loss(const Gpu&, const YoloLossCall&, const LossParts& results);
+void yolo_loss_backward(const Cpu&, const YoloLossCall&, const LossParts& upstream, const Tensors& grads);
+void yolo_loss_backward(const Gpu&, const YoloLossCall&, const LossParts& upstream, const Tensors& grads);
+
+struct RatioOptions {
+  double scale_xy;
+  bool square, neighbours;
+  double ratio_limit, epsilon;
+  std::vector<double> balance;
+  double box_gain, obj_gain, cls_gain, total_gain, focal_gamma, obj_positive_weight, cls_positive_weight;
+  double positive_target, negative_target, iou_share;
+  bool best_iou_wins;
+};
+
+// The cells in which a box may match each anchor: its own, and perhaps those on its four sides.
+constexpr int cells_per_anchor(bool neighbours) { return neighbours ? 5 : 1; }
+
+struct RatioLossCall {
+  const Tensors& heads;
+  Tensor targets;  // Real [T, 6], contiguous
+  Buffer anchors;  // float32 [heads, A, 2], in cells
+  int classes;
+  RatioOptions options;
+  Buffer state;  // int32: what the forward pass leaves for the backward pass
+};
+
+// `total` and its gradient are Real [1]. `report` is Real: box, obj, cls, total, and each head's mean objectness loss.
+void ratio_loss(const Cpu&, const RatioLossCall&, Buffer total, Buffer report);
+void ratio_loss(const Gpu&, const RatioLossCall&, Buffer total, Buffer report);
+void ratio_loss_backward(const Cpu&, const RatioLossCall&, Buffer total_grad, const Tensors& grads);
+void ratio_loss_backward(const Gpu&, const RatioLossCall&, Buffer total_grad, const Tensors& grads);
 
 // The first row of host targets that a loss must refuse, or -1.
 int64_t first_bad_target(const Tensor& targets, int batch, int classes);

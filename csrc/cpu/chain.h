@@ -27,7 +27,7 @@ YC_INLINE void for_each_chain(const Recipe& shared_recipe, int task, const Visit
   for (int chain = 0; chain < count; ++chain) {
     if (chain + kChainsAhead < count) {
       const auto ahead = recipe.heads.logits(place_of(chain + kChainsAhead));
-      if (ahead.stride == 1) prefetch(ahead.data, recipe.heads.channels());
+      if (ahead.stride == 1) prefetch(ahead.data, recipe.heads.channels);
     }
     const int entry = starts[chain];
     const Place at = place_of(chain);

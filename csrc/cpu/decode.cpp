@@ -2,6 +2,7 @@
 // the sigmoid to all of them, and the four box channels are then overwritten.
 #include <memory>
 
+#include "calls/heads.h"
 #include "cpu/tile.h"
 
 namespace yolo {
@@ -36,65 +37,81 @@ YC_INLINE void transfer(const Head<T>& head, const HeadView<T>& view, Tile tile,
   });
 }
 
-// `grad` is null going forward.
-template <class T, class Real = RealOf<T>>
-YC_INLINE void decode_tile(const Heads<T>& heads, Tile tile, Real* rows, const HeadView<T>* grad, T* staged) {
-  const Head<T>& head = heads.head[tile.head];
-  const int channels = heads.channels(), elements = tile.count * channels;
-  transfer<false>(head, head.view, tile, channels, staged);
-
-  const TileBoxes<Real> boxes(heads, tile);
+// The four box channels of each row of a tile or, with kSlopes, their derivatives.
+template <bool kSlopes, class Real>
+struct BoxColumns {
   Real x[kTileRows], y[kTileRows], w[kTileRows], h[kTileRows];
-  const bool backward = grad != nullptr;
-  for (int row = 0; row < tile.count; ++row) {
-    const Decoded<Real> decoded = boxes[row];
-    x[row] = choose(backward, decoded.slope.x, decoded.box.x);
-    y[row] = choose(backward, decoded.slope.y, decoded.box.y);
-    w[row] = choose(backward, decoded.slope.w, decoded.box.w);
-    h[row] = choose(backward, decoded.slope.h, decoded.box.h);
+
+  template <class T>
+  YC_INLINE BoxColumns(const Heads<T>& heads, Tile tile) {
+    const TileBoxes<Real> boxes(heads, tile);
+    for (int row = 0; row < tile.count; ++row) {
+      const Box<Real> box = kSlopes ? boxes[row].slope : boxes[row].box;
+      x[row] = box.x, y[row] = box.y, w[row] = box.w, h[row] = box.h;
+    }
   }
 
-  if (!backward) {
-    YC_SIMD for (int index = 0; index < elements; ++index) rows[index] = sigmoid(widen(staged[index]));
-    for (int row = 0; row < tile.count; ++row) {
-      set_box_channels(Channels<Real>{rows + row * channels, 1}, {x[row], y[row], w[row], h[row]});
-    }
-    return;
-  }
-  YC_SIMD for (int index = 0; index < elements; ++index) {
-    staged[index] = narrow<T>(rows[index] * sigmoid_term(widen(staged[index])).slope);
-  }
-  for (int row = 0; row < tile.count; ++row) {
-    const Box<Real> upstream = box_channels(Channels<Real>{rows + row * channels, 1});
-    set_box_channels(Channels<T>{staged + row * channels, 1}, upstream * Box<Real>{x[row], y[row], w[row], h[row]});
-  }
-  transfer<true>(head, *grad, tile, channels, staged);
+  YC_INLINE Box<Real> operator[](int row) const { return {x[row], y[row], w[row], h[row]}; }
+};
+
+// Calls `visit(tile, its decoded rows, its logits in the same order)` for each tile.
+template <class T, class Visit>
+void for_each_tile(const Cpu& cpu, const Heads<T>& heads, RealOf<T>* rows, const Visit& visit) {
+  const int channels = heads.channels;
+  const Tiling tiling(heads, clamp(kTileElements / channels / 32 * 32, 32, kTileRows));
+  parallel_for(cpu, tiling.total, 4, [&](int64_t index) {
+    const Tile tile = tiling[int(index)];
+    const Head<T>& head = heads.head[tile.head];
+    const int64_t slot = heads.slot(tile.image, head.first_row + tile.first);
+    const std::unique_ptr<T[]> staged(new T[size_t(tile.count) * channels]);
+    vectorised<RealOf<T>>([&] {
+      transfer<false>(head, head.view, tile, channels, staged.get());
+      visit(tile, rows + slot * channels, staged.get());
+    });
+  });
 }
 
 template <class T, class Real = RealOf<T>>
-void decode_heads(const Cpu& cpu, const DecodeCall& call, const Heads<T>& heads) {
-  const HeadGradients<T> grads(heads, call.grads);
-  const int channels = heads.channels();
-  const Tiling tiling(heads, clamp(kTileElements / channels / 32 * 32, 32, kTileRows));
-  if (call.grads.empty()) prefer_huge_pages(call.rows.data, sizeof(Real) * heads.batch * heads.rows.value * channels);
-  for (size_t head = 0; head < call.grads.size(); ++head) {
+void forward(const Cpu& cpu, const Heads<T>& heads, Buffer all_rows) {
+  const int channels = heads.channels;
+  prefer_huge_pages(all_rows.data, sizeof(Real) * heads.batch * heads.rows.value * channels);
+  for_each_tile(cpu, heads, all_rows.as<Real>(), [&](Tile tile, Real* rows, const T* staged) {
+    const BoxColumns<false, Real> boxes(heads, tile);
+    const int elements = tile.count * channels;
+    YC_SIMD for (int index = 0; index < elements; ++index) rows[index] = sigmoid(widen(staged[index]));
+    for (int row = 0; row < tile.count; ++row) set_box_channels(Channels<Real>{rows + row * channels, 1}, boxes[row]);
+  });
+}
+
+template <class T, class Real = RealOf<T>>
+void backward(const Cpu& cpu, const Heads<T>& heads, Buffer all_upstream, const Tensors& tensors) {
+  const HeadGradients<T> grads(heads, tensors);
+  const int channels = heads.channels;
+  for (int head = 0; head < heads.count; ++head) {
     prefer_huge_pages(grads.view[head].data, sizeof(T) * heads.batch * heads.head[head].rows * channels);
   }
-  parallel_for(cpu, tiling.total, 4, [&](int64_t index) {
-    const Tile tile = tiling[int(index)];
-    const int64_t slot = heads.slot(tile.image, heads.head[tile.head].first_row + tile.first);
-    const std::unique_ptr<T[]> staged(new T[size_t(tile.count) * channels]);
-    vectorised<Real>([&] {
-      decode_tile(heads, tile, call.rows.as<Real>() + slot * channels,
-                  call.grads.empty() ? nullptr : &grads.view[tile.head], staged.get());
-    });
+  for_each_tile(cpu, heads, all_upstream.as<Real>(), [&](Tile tile, Real* upstream, T* staged) {
+    const BoxColumns<true, Real> slopes(heads, tile);
+    const int elements = tile.count * channels;
+    YC_SIMD for (int index = 0; index < elements; ++index) {
+      staged[index] = narrow<T>(upstream[index] * sigmoid_term(widen(staged[index])).slope);
+    }
+    for (int row = 0; row < tile.count; ++row) {
+      const Box<Real> box = box_channels(Channels<Real>{upstream + row * channels, 1});
+      set_box_channels(Channels<T>{staged + row * channels, 1}, box * slopes[row]);
+    }
+    transfer<true>(heads.head[tile.head], grads.view[tile.head], tile, channels, staged);
   });
 }
 
 }  // namespace
 
-void decode(const Cpu& cpu, const DecodeCall& call) {
-  visit_heads(cpu, call.spec, call.heads, [&](const auto& heads) { decode_heads(cpu, call, heads); });
+void decode(const Cpu& cpu, const Spec& spec, const Tensors& tensors, Buffer rows) {
+  visit_heads(cpu, spec, tensors, [&](const auto& heads) { forward(cpu, heads, rows); });
+}
+
+void decode_backward(const Cpu& cpu, const Spec& spec, const Tensors& tensors, Buffer upstream, const Tensors& grads) {
+  visit_heads(cpu, spec, tensors, [&](const auto& heads) { backward(cpu, heads, upstream, grads); });
 }
 
 }  // namespace yolo

@@ -28,9 +28,8 @@ void match_targets(const Recipe& recipe) {
         int* range = state.row_range + int64_t{2} * image;
         if (range[0] == kNone) range[0] = target;
         range[1] = target;
-      } else {
-        ++state.head_matches[recipe.head_of(choice)];
       }
+      if constexpr (Recipe::kCountsMatches) ++state.head_matches[recipe.head_of(choice)];
     }
   }
 }
@@ -118,7 +117,7 @@ TaskSums class_loss(const Recipe& recipe, int task) {
 }
 
 template <class Recipe>
-void forward(const Cpu& cpu, const Recipe& recipe) {
+void forward(const Cpu& cpu, const Recipe& recipe, const LossResults<typename Recipe::Real>& results) {
   match_targets(recipe);
   const Tiling tiling(recipe.heads, kTileRows);
   std::vector<TaskSums> sums(tiling.total + ceil_div(recipe.entries, kEntriesPerTask));
@@ -134,13 +133,17 @@ void forward(const Cpu& cpu, const Recipe& recipe) {
       objectness[head] += sums[tile].objectness;
     }
   }
-  recipe.finish(box, objectness, classes);
+  results.write(recipe, box, objectness, classes);
 }
 
 }  // namespace
 
-void loss_forward(const Cpu& cpu, const LossCall& call) {
-  visit_recipe(cpu, call, [&](const auto& recipe) { forward(cpu, recipe); });
+void yolo_loss(const Cpu& cpu, const YoloLossCall& call, const LossParts& results) {
+  visit_recipe(cpu, call, [&](const auto& recipe) { forward(cpu, recipe, {results, {}}); });
+}
+
+void ratio_loss(const Cpu& cpu, const RatioLossCall& call, Buffer total, Buffer report) {
+  visit_recipe(call, [&](const auto& recipe) { forward(cpu, recipe, {{total, {}, {}, {}}, report}); });
 }
 
 int64_t first_bad_target(const Tensor& rows, int batch, int classes) {

@@ -52,8 +52,8 @@ struct TileBoxes {
     cells = head.cells, width = head.width;
     for (int channel = 0; channel < 4; ++channel) read_channel(head, tile, channel, logit[channel]);
     for_each_run(head, head.view, tile, [&](int position, Cell cell, int length) {
-      std::fill_n(anchor_w + position, length, heads.anchor(head, cell).w);
-      std::fill_n(anchor_h + position, length, heads.anchor(head, cell).h);
+      std::fill_n(anchor_w + position, length, heads.anchor(tile.head, cell.anchor).w);
+      std::fill_n(anchor_h + position, length, heads.anchor(tile.head, cell.anchor).h);
     });
   }
 

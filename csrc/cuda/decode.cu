@@ -4,6 +4,7 @@
 // threads follow whichever of rows and channels is closer in memory, so both sides coalesce in every layout. One thread
 // per row does the four box channels, which keeps the sigmoid loop free of branches.
 // Bytes: forward reads the heads and writes the rows; backward reads both and writes the heads' gradient.
+#include "calls/heads.h"
 #include "core/common/decode.h"
 #include "cuda/device.cuh"
 
@@ -64,7 +65,7 @@ __global__ void __launch_bounds__(kThreads)
   const Tile tile = tiling[blockIdx.x / shape.spans];
   const Head<T>& head = heads.head[tile.head];
   const HeadView<T>& grad = grads.view[tile.head];
-  const int channels = heads.channels(), pitch = shape.span.value;
+  const int channels = heads.channels, pitch = shape.span.value;
   const int first_channel = blockIdx.x % shape.spans * pitch, width = at_most(channels - first_channel, pitch);
   Real* rows = all_rows + int64_t{heads.slot(tile.image, head.first_row + tile.first)} * channels + first_channel;
   Real* values = storage.values + misalignment(rows);
@@ -126,18 +127,22 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-template <class T>
-void launch_decode(const Gpu& gpu, const DecodeCall& call, const Heads<T>& heads) {
-  const TileShape shape(heads.channels(), DecodeStorage<RealOf<T>>::kCapacity);
+template <bool kBackward, class T>
+void launch_decode(const Gpu& gpu, const Heads<T>& heads, Buffer rows, const Tensors& grads) {
+  const TileShape shape(heads.channels, DecodeStorage<RealOf<T>>::kCapacity);
   const Tiling tiling(heads, shape.rows.value);
-  launch(gpu, call.grads.empty() ? decode_kernel<T, false> : decode_kernel<T, true>, tiling.total * shape.spans,
-         kThreads, heads, HeadGradients<T>(heads, call.grads), tiling, shape, call.rows.as<RealOf<T>>());
+  launch(gpu, decode_kernel<T, kBackward>, tiling.total * shape.spans, kThreads, heads, HeadGradients<T>(heads, grads),
+         tiling, shape, rows.as<RealOf<T>>());
 }
 
 }  // namespace
 
-void decode(const Gpu& gpu, const DecodeCall& call) {
-  visit_heads(gpu, call.spec, call.heads, [&](const auto& heads) { launch_decode(gpu, call, heads); });
+void decode(const Gpu& gpu, const Spec& spec, const Tensors& tensors, Buffer rows) {
+  visit_heads(gpu, spec, tensors, [&](const auto& heads) { launch_decode<false>(gpu, heads, rows, {}); });
+}
+
+void decode_backward(const Gpu& gpu, const Spec& spec, const Tensors& tensors, Buffer upstream, const Tensors& grads) {
+  visit_heads(gpu, spec, tensors, [&](const auto& heads) { launch_decode<true>(gpu, heads, upstream, grads); });
 }
 
 }  // namespace yolo

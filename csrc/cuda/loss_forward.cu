@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       atomicMax(range + 1, target);
     }
   }
-  if constexpr (!Recipe::kHasIgnoreMask) {
+  if constexpr (Recipe::kCountsMatches) {
     const int matches = __syncthreads_count(row != kNone);
     if (thread_index() == 0) atomicAdd(state.head_matches + recipe.head_of(choice), matches);
   }
@@ -136,7 +136,8 @@ YC_DEVICE MatchedLoss<Real> tile_loss(const Recipe& recipe, Tile tile) {
 
 // A warp for each total: the objectness of each head, then box, then classes.
 template <class Recipe, class Real = typename Recipe::Real>
-YC_DEVICE void finish(const Recipe& recipe, const Tiling& tiling, int class_blocks, const Real* block_sums) {
+YC_DEVICE void finish(const Recipe& recipe, const Tiling& tiling, int class_blocks, const Real* block_sums,
+                      const LossResults<Real>& results) {
   double* totals = shared<LossStorage<Real>>().totals;
   const int total = warp_index();
   if (total < kMaxHeads + 2) {
@@ -154,13 +155,13 @@ YC_DEVICE void finish(const Recipe& recipe, const Tiling& tiling, int class_bloc
     if (lane_index() == 0) totals[total] = sum;
   }
   __syncthreads();
-  if (thread_index() == 0) recipe.finish(totals[kMaxHeads], totals, totals[kMaxHeads + 1]);
+  if (thread_index() == 0) results.write(recipe, totals[kMaxHeads], totals, totals[kMaxHeads + 1]);
 }
 
 template <class Recipe, class Real = typename Recipe::Real>
 __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
     sum_losses(const __grid_constant__ Recipe recipe, const __grid_constant__ Tiling tiling, int class_blocks,
-               Real* block_sums) {
+               Real* block_sums, const __grid_constant__ LossResults<Real> results) {
   auto& storage = shared<LossStorage<Real>>();
   const int block = blockIdx.x;
   Real sums[kParts] = {};
@@ -188,11 +189,11 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
     last_block = atomicAdd(recipe.state.blocks_done, 1) == int(gridDim.x) - 2;
     __threadfence();
   }
-  if (__syncthreads_or(last_block)) finish(recipe, tiling, class_blocks, block_sums);
+  if (__syncthreads_or(last_block)) finish(recipe, tiling, class_blocks, block_sums, results);
 }
 
 template <class Recipe>
-void launch_forward(const Gpu& gpu, const Recipe& recipe) {
+void launch_forward(const Gpu& gpu, const Recipe& recipe, const LossResults<typename Recipe::Real>& results) {
   const Tiling tiling(recipe.heads, kThreads * kAnchorsPerThread);
   const int blocks_per_choice = ceil_div(recipe.targets.count, kThreads);
   const int class_blocks = at_least(ceil_div(recipe.entries, kWarps), 1);  // an empty batch needs its results too
@@ -202,13 +203,17 @@ void launch_forward(const Gpu& gpu, const Recipe& recipe) {
 
   fill_bytes(gpu, recipe.state.bad_row, 0xff, recipe.state.link_bytes());
   launch(gpu, match_targets<Recipe>, blocks_per_choice * recipe.entries_per_row, kThreads, recipe, blocks_per_choice);
-  launch(gpu, sum_losses<Recipe>, blocks, kThreads, recipe, tiling, class_blocks, block_sums);
+  launch(gpu, sum_losses<Recipe>, blocks, kThreads, recipe, tiling, class_blocks, block_sums, results);
 }
 
 }  // namespace
 
-void loss_forward(const Gpu& gpu, const LossCall& call) {
-  visit_recipe(gpu, call, [&](const auto& recipe) { launch_forward(gpu, recipe); });
+void yolo_loss(const Gpu& gpu, const YoloLossCall& call, const LossParts& results) {
+  visit_recipe(gpu, call, [&](const auto& recipe) { launch_forward(gpu, recipe, {results, {}}); });
+}
+
+void ratio_loss(const Gpu& gpu, const RatioLossCall& call, Buffer total, Buffer report) {
+  visit_recipe(call, [&](const auto& recipe) { launch_forward(gpu, recipe, {{total, {}, {}, {}}, report}); });
 }
 
 }  // namespace yolo

@@ -1,15 +1,18 @@
 """The operations as parts of PyTorch: compilers, graphs, autocast, threads and the autograd rules."""
 
 import copy
+import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import yolo_cuda as yc
 from tests.cases import make_boxes, make_heads, make_targets, pytorchyolo_model, small_spec, yolov5_model
+from yolo_cuda.ops import decoding, loss
 from yolo_cuda.ops.norm_act import batch_norm_act, bias_act_
 
 SPEC = small_spec()
@@ -40,15 +43,60 @@ def inputs(device, batch=2, count=9, **options):
 
 
 @pytest.mark.parametrize(("backend", "layout"), [("aot_eager", "5d"), ("inductor", "channels_last")])
-def test_compile_fullgraph_with_changing_shapes(real_device, backend, layout):
+def test_compile_fullgraph_with_changing_shapes(hardware, backend, layout):
     torch.compiler.reset()
-    compute = everything(real_device)
+    compute = everything(hardware)
     compiled = torch.compile(compute, fullgraph=True, backend=backend)
     for batch, count, size in ((2, 9, (64, 96)), (3, 4, (96, 64)), (4, 17, (128, 128))):
-        arguments = inputs(real_device, batch, count, size=size, layout=layout)
+        arguments = inputs(hardware, batch, count, size=size, layout=layout)
         torch.testing.assert_close(
             step(compiled, *arguments, with_syncs=True), step(compute, *arguments, with_syncs=True)
         )
+
+
+class Differentiables(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.criterion, self.yolov5 = yc.YoloLoss(SPEC), yc.compat.yolov5.ComputeLoss(yolov5_model(SPEC))
+
+    def forward(self, targets, *heads):
+        loss = self.criterion(heads, targets)
+        return loss.total, loss.cls, self.yolov5(heads, targets)[0].sum(), yc.decode(heads, SPEC).mean()
+
+
+def saved_and_loaded(program):
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    return torch.export.load(file)
+
+
+RECORDERS = {
+    "export": lambda module, example: saved_and_loaded(torch.export.export(module, example)).module(),
+    "export, lowered": lambda module, example: torch.export.export(module, example).run_decompositions({}).module(),
+    "make_fx": lambda module, example: make_fx(module)(*example),
+    "jit.trace": lambda module, example: torch.jit.trace(module, example, check_trace=False),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace.*", "ignore::FutureWarning")
+@pytest.mark.parametrize("recorder", RECORDERS)
+def test_recorded_graphs_have_gradients(recorder):
+    module, (heads, targets) = Differentiables(), inputs("cpu")
+    recorded = RECORDERS[recorder](module, (targets, *(head.detach() for head in heads)))
+    heads, targets = inputs("cpu")
+    results = [
+        [(output, torch.autograd.grad(3 * output, heads, retain_graph=True)) for output in function(targets, *heads)]
+        for function in (recorded, module)
+    ]
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_compiled_options_may_change_between_calls():
+    torch.compiler.reset()
+    criterion, arguments = yc.YoloLoss(SPEC), inputs("cpu")
+    compiled = torch.compile(criterion, fullgraph=True, dynamic=True, backend="aot_eager")
+    for criterion.box_weight, criterion.box_loss in ((1.0, "giou"), (2.5, "giou"), (0.5, "mse")):
+        assert compiled(*arguments).total == criterion(*arguments).total
 
 
 def test_compiled_loss_still_refuses_bad_targets():
@@ -58,47 +106,51 @@ def test_compiled_loss_still_refuses_bad_targets():
         torch.compile(yc.YoloLoss(SPEC), fullgraph=True, backend="aot_eager")(heads, targets)
 
 
-def test_compile_nms(real_device):
-    boxes, scores = make_boxes(100, device=real_device)
+def test_compile_nms(hardware):
+    boxes, scores = make_boxes(100, device=hardware)
     compiled = torch.compile(lambda b, s: b[yc.nms(b, s, 0.5)], fullgraph=True, backend="aot_eager")
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         assert torch.equal(compiled(boxes, scores), boxes[yc.nms(boxes, scores, 0.5)])
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_compile_norm_act(real_device, backend):
+def test_compile_norm_act(hardware, backend):
     def block(x, norm):
         with torch.no_grad():
             residual = bias_act_(x * 2, norm.bias, 0.1)
         return batch_norm_act(x, norm, 0.1, residual)
 
-    x = torch.randn(2, 8, 5, 5, device=real_device).contiguous(memory_format=torch.channels_last).requires_grad_()
+    x = torch.randn(2, 8, 5, 5, device=hardware).contiguous(memory_format=torch.channels_last).requires_grad_()
     results = []
     for function in (block, torch.compile(block, fullgraph=True, backend=backend)):
-        norm = nn.BatchNorm2d(8).to(real_device)
+        norm = nn.BatchNorm2d(8).to(hardware)
         output = function(x, norm)
         results.append((output, torch.autograd.grad(output.sin().sum(), [x, *norm.parameters()]), norm.state_dict()))
     torch.testing.assert_close(*results)
 
 
-def test_opcheck(real_device):
+def flat(operator, *arguments):
+    return operator.registered.overloadpacket, *operator.flatten(*arguments)
+
+
+def test_opcheck(hardware):
     ops = torch.ops.yolo_cuda
-    heads, targets = make_heads(SPEC, device=real_device, layout="channels_last"), make_targets(SPEC, 5, 2, real_device)
-    rows, one = yc.decode(heads, SPEC), torch.ones((), device=real_device)
-    best_anchor = (heads, targets, None, SPEC.literal, [0.5, 0.0, 2.0, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0, 1.0])
-    anchors = yolov5_model(SPEC, real_device).model[0].anchors
-    ratio = (heads, targets, anchors, SPEC.literal, [5.0, 4.0, *[1.0] * 17])
+    heads, targets = make_heads(SPEC, device=hardware, layout="channels_last"), make_targets(SPEC, 5, 2, hardware)
+    rows, one = yc.decode(heads, SPEC), torch.ones((), device=hardware)
+    best_anchor = (heads, targets, SPEC, yc.YoloLoss(SPEC)._recipe())
+    ratio = (heads, targets, yolov5_model(SPEC, hardware).model[0].anchors, 3, yc.compat.pytorchyolo.RECIPE)
     selection = (0.25, 0.45, False, False, [0, 1])
-    x, channel = heads[0], torch.rand(24, device=real_device)
+    x, channel = heads[0], torch.rand(24, device=hardware)
     norm = (channel, channel, channel, channel, 1e-5, 0.1)
     cases = [
-        (ops.decode, heads, SPEC.literal),
-        (ops.decode_backward, heads, SPEC.literal, rows),
-        (ops.send_targets, targets.cpu(), 2, 3, real_device),
-        (ops.loss, *best_anchor),
-        (ops.loss, *ratio),
-        (ops.loss_backward, *best_anchor, ops.loss(*best_anchor)[0], [None, one, None, one]),
-        (ops.nms, *make_boxes(50, device=real_device), None, 0.5),
+        flat(decoding._decode, heads, SPEC),
+        flat(decoding._decode_backward, heads, SPEC, rows),
+        flat(loss._send_targets, targets.cpu(), heads[0], 3),
+        flat(loss._yolo_loss, *best_anchor),
+        flat(loss._yolo_loss_backward, *best_anchor, one, None, one, None, loss._yolo_loss(*best_anchor)[-1]),
+        flat(loss._ratio_loss, *ratio),
+        flat(loss._ratio_loss_backward, *ratio, one[None], loss._ratio_loss(*ratio)[-1]),
+        (ops.nms, *make_boxes(50, device=hardware), None, 0.5),
         (ops.postprocess, heads, SPEC.literal, 10, *selection),
         (ops.select_rows, rows, 3, True, 10, 30000, *selection),
         (ops.batch_statistics, x, channel.clone(), channel.clone(), one.long(), 0.1),

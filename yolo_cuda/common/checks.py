@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from yolo_cuda.common.spec import HeadSpec
+from yolo_cuda.common.spec import MAX_HEADS, HeadSpec
+from yolo_cuda.utils.errors import InputError
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 PADDING_IMAGE = -1
@@ -72,11 +73,18 @@ def check_heads(heads: Sequence[Tensor], spec: HeadSpec) -> tuple[float, float]:
     return height, width
 
 
-def check_predictions(heads: Sequence[Tensor], anchors: Tensor, num_classes: int) -> None:
+def check_predictions(heads: Sequence[Tensor], anchors: Tensor, num_classes: int, balance: Sequence[float]) -> None:
     """For the adapters' loss, whose anchors are a tensor."""
-    if anchors.dim() != 3 or anchors.shape[2] != 2:
-        raise ValueError(f"the model's anchors have shape {list(anchors.shape)}, expected [heads, A, 2]")
-    _check_head_shapes("predictions", heads, [anchors.shape[1]] * anchors.shape[0], num_classes)
+    shape = anchors.shape
+    if len(shape) != 3 or not 1 <= shape[0] <= MAX_HEADS or shape[1] < 1 or shape[2] != 2:
+        raise ValueError(
+            f"the model's anchors have shape {list(shape)}, expected [heads, A, 2] with 1 to {MAX_HEADS} heads"
+        )
+    if num_classes < 1:
+        raise ValueError(f"num_classes must be at least 1, got {num_classes}")
+    if len(balance) < shape[0]:
+        raise ValueError(f"balance has {len(balance)} weights, expected one for each of {shape[0]} heads")
+    _check_head_shapes("predictions", heads, [shape[1]] * shape[0], num_classes)
 
 
 def check_target_shape(targets: Tensor, device: torch.device | None = None) -> None:
@@ -136,13 +144,16 @@ def check_one_per_box(name: str, values: Tensor, boxes: Tensor) -> None:
         raise ValueError(f"{name} is on {values.device}, expected {boxes.device} like boxes")
 
 
-def check_thresholds(conf_thres: float, iou_thres: float, max_det: int) -> None:
+def check_thresholds(conf_thres: float, iou_thres: float, max_det: int, max_det_range: range | None = None) -> None:
+    """`max_det_range` is for callers that cannot take every `max_det` from 0 up."""
     if not 0 <= conf_thres <= 1:
-        raise ValueError(f"conf_thres must be between 0 and 1, got {conf_thres}")
+        raise InputError(f"conf_thres must be from 0 to 1, got {conf_thres}")
     if not 0 <= iou_thres <= 1:
-        raise ValueError(f"iou_thres must be between 0 and 1, got {iou_thres}")
+        raise InputError(f"iou_thres must be from 0 to 1, got {iou_thres}")
+    if max_det_range is not None and operator.index(max_det) not in max_det_range:
+        raise InputError(f"max_det must be from {max_det_range[0]:,} to {max_det_range[-1]:,}, got {max_det}")
     if operator.index(max_det) < 0:
-        raise ValueError(f"max_det must not be negative, got {max_det}")
+        raise InputError(f"max_det must not be negative, got {max_det}")
 
 
 def class_list(classes: Classes, num_classes: int | None = None) -> list[int] | None:

@@ -2,15 +2,30 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from torch import nn
 
 from yolo_cuda.common.spec import HeadSpec
 
-BoxLoss = Literal["giou", "iou", "diou", "ciou", "mse"]  # in the order of the kernels' enum
+BoxLoss = Literal["giou", "iou", "diou", "ciou", "mse"]
 IgnoreScope = Literal["head", "image"]
 BOX_LOSSES = get_args(BoxLoss)
+
+
+class BestAnchorRecipe(NamedTuple):
+    """The options of `YoloLoss` at one call."""
+
+    ignore_thresh: float
+    ignore_scope: IgnoreScope
+    focal_gamma: float
+    owned_alpha: float  # the objectness weight of owned anchors
+    other_alpha: float
+    box_loss: BoxLoss
+    label_smoothing: float
+    box_weight: float
+    obj_weight: float
+    cls_weight: float
 
 
 class YoloLossBase(nn.Module):
@@ -38,22 +53,35 @@ class YoloLossBase(nn.Module):
         if box_loss not in BOX_LOSSES:
             raise ValueError(f"box_loss must be one of {BOX_LOSSES}, got {box_loss!r}")
         self.spec = spec
-        self.ignore_thresh = _in_range("ignore_thresh", ignore_thresh)
+        self.ignore_thresh = in_range("ignore_thresh", ignore_thresh)
         self.ignore_scope = ignore_scope
-        self.focal_gamma = _in_range("focal_gamma", focal_gamma)
-        self.focal_alpha = None if focal_alpha is None else _in_range("focal_alpha", focal_alpha, 1)
+        self.focal_gamma = in_range("focal_gamma", focal_gamma)
+        self.focal_alpha = None if focal_alpha is None else in_range("focal_alpha", focal_alpha, 1)
         self.box_loss = box_loss
-        self.label_smoothing = _in_range("label_smoothing", label_smoothing, 1)
-        self.box_weight = _in_range("box_weight", box_weight)
-        self.obj_weight = _in_range("obj_weight", obj_weight)
-        self.cls_weight = _in_range("cls_weight", cls_weight)
+        self.label_smoothing = in_range("label_smoothing", label_smoothing, 1)
+        self.box_weight = in_range("box_weight", box_weight)
+        self.obj_weight = in_range("obj_weight", obj_weight)
+        self.cls_weight = in_range("cls_weight", cls_weight)
 
-    def _alphas(self) -> tuple[float, float]:
-        """The objectness weights of owned anchors and of the others."""
-        return (1.0, 1.0) if self.focal_alpha is None else (self.focal_alpha, 1 - self.focal_alpha)
+    def _recipe(self) -> BestAnchorRecipe:
+        alpha = self.focal_alpha
+        owned_alpha, other_alpha = (1.0, 1.0) if alpha is None else (alpha, 1 - alpha)
+        return BestAnchorRecipe(
+            self.ignore_thresh,
+            self.ignore_scope,
+            self.focal_gamma,
+            owned_alpha,
+            other_alpha,
+            self.box_loss,
+            self.label_smoothing,
+            self.box_weight,
+            self.obj_weight,
+            self.cls_weight,
+        )
 
 
-def _in_range(name: str, value: float, high: float = math.inf) -> float:
+def in_range(name: str, value: float, high: float = math.inf) -> float:
+    """An option as a float, which must be finite and from 0 to `high`."""
     if not (0 <= value <= high and math.isfinite(value)):
         raise ValueError(f"{name} must be {'finite and at least 0' if high > 1 else 'between 0 and 1'}, got {value}")
     return float(value)

@@ -18,7 +18,15 @@ YOLOV3_ANCHORS = (
 
 @dataclass(frozen=True, init=False)
 class HeadSpec:
-    """Anchors, strides and decode rule of a model's heads. `anchors[head][a]` is `(w, h)` in input pixels."""
+    """Anchors, strides and decode rule of a model's heads. Frozen and hashable.
+
+    Args:
+        anchors: `anchors[head][a]` is `(w, h)` in input pixels. Heads may differ in their number of anchors.
+        strides: The input pixels to a cell, for each of one to five heads.
+        num_classes: The class channels of an anchor.
+        scale_xy: The span of a centre's offset, in cells: one value, or one for each head.
+        wh: A side is the anchor's times `exp(t)` for "exp", and times `(2σ(t))²` for "square".
+    """
 
     anchors: tuple[tuple[tuple[float, float], ...], ...]
     strides: tuple[float, ...]
@@ -60,6 +68,11 @@ class HeadSpec:
 
         self.__dict__.update(anchors=sizes, strides=steps, num_classes=int(num_classes), scale_xy=scales, wh=wh)
         self.__dict__["_literal"] = repr((sizes, steps, self.num_classes, scales, wh))
+        # Every call of a kernel looks the spec up. Of numbers alone, the hash also holds in another process.
+        self.__dict__["_hash"] = hash((sizes, steps, self.num_classes, scales))
+
+    def __hash__(self) -> int:
+        return self.__dict__["_hash"]
 
     @property
     def literal(self) -> str:
@@ -68,5 +81,9 @@ class HeadSpec:
 
     @classmethod
     def yolov3(cls, num_classes: int = 80) -> Self:
-        """The nine COCO anchors on strides 32, 16 and 8."""
+        """The nine COCO anchors on strides 32, 16 and 8.
+
+        Args:
+            num_classes: The class channels of an anchor.
+        """
         return cls(YOLOV3_ANCHORS, (32, 16, 8), num_classes)

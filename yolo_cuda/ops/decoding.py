@@ -25,43 +25,54 @@ def empty_grads(heads: Sequence[Tensor], *_: Any) -> list[Tensor]:
     return [torch.empty_like(head) for head in heads]
 
 
-def _empty_rows(heads: Sequence[Tensor], literal: str) -> Tensor:
-    spec, first = native.parse_spec(literal), heads[0]
+def _empty_rows(heads: Sequence[Tensor], spec: HeadSpec) -> Tensor:
+    first = heads[0]
     shape = (first.shape[0], count_rows(heads, spec), 5 + spec.num_classes)
     return first.new_empty(shape, dtype=real_dtype(first.dtype))
 
 
-@native.operator("decode(Tensor[] heads, str spec) -> Tensor", _empty_rows)
-def _decode(heads: Sequence[Tensor], literal: str) -> Tensor:
-    rows = _empty_rows(heads, literal)
-    native.lib.decode(native.where(rows), native.kernel_spec(literal), heads, rows, ())
+@native.operator("decode(Tensor[] heads, HeadSpec spec) -> Tensor", _empty_rows)
+def _decode(heads: Sequence[Tensor], spec: HeadSpec) -> Tensor:
+    rows = _empty_rows(heads, spec)
+    native.lib.decode(native.where(rows), native.kernel_spec(spec), heads, rows)
     return rows
 
 
-@native.operator("decode_backward(Tensor[] heads, str spec, Tensor upstream) -> Tensor[]", empty_grads)
-def _decode_backward(heads: Sequence[Tensor], literal: str, upstream: Tensor) -> list[Tensor]:
+@native.operator("decode_backward(Tensor[] heads, HeadSpec spec, Tensor upstream) -> Tensor[]", empty_grads)
+def _decode_backward(heads: Sequence[Tensor], spec: HeadSpec, upstream: Tensor) -> list[Tensor]:
     grads = empty_grads(heads)
-    native.lib.decode(native.where(upstream), native.kernel_spec(literal), heads, upstream.contiguous(), grads)
+    native.lib.decode_backward(native.where(upstream), native.kernel_spec(spec), heads, upstream.contiguous(), grads)
     return grads
 
 
 class _Decode(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, literal: str, *heads: Tensor) -> Tensor:
-        ctx.literal = literal
+    def forward(ctx: Any, spec: HeadSpec, *heads: Tensor) -> Tensor:
+        ctx.spec = spec
         ctx.save_for_backward(*heads)
-        return _decode(heads, literal)
+        return _decode(heads, spec)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         heads = ctx.saved_tensors
-        return None, *first_order_only(_decode_backward(heads, ctx.literal, upstream), upstream, *heads)
+        return None, *first_order_only(_decode_backward(heads, ctx.spec, upstream), upstream, *heads)
+
+
+@_decode.with_gradient
+def _differentiable_decode(heads: Sequence[Tensor], spec: HeadSpec) -> Tensor:
+    return _Decode.apply(spec, *heads)
 
 
 def decode(heads: Sequence[Tensor], spec: HeadSpec) -> Tensor:
-    """Raw heads to `[B, N, 5+C]` rows of cx, cy, w, h in input pixels, objectness and class probabilities.
+    """Turns raw heads into boxes and probabilities. Differentiable.
 
-    Each head is `[B, A*(5+C), gh, gw]` or `[B, A, gh, gw, 5+C]`, with any strides. Differentiable.
+    Args:
+        heads: For each of `spec.strides`, `[B, A*(5+C), gh, gw]` or `[B, A, gh, gw, 5+C]`, with any strides.
+        spec: What the heads mean.
+
+    Returns:
+        `[B, N, 5+C]` rows of cx, cy, w, h in input pixels, objectness and class probabilities, in the order of head,
+        anchor, line and column. They are float32, or float64 for float64 heads.
     """
     check_heads(heads, spec)
-    return _Decode.apply(spec.literal, *heads)
+    return _differentiable_decode(heads, spec)

@@ -1,4 +1,4 @@
-"""The fused losses. One operator runs both recipes: `anchors` is None for YoloLoss."""
+"""The fused losses of heads with anchors: YoloLoss, and the ratio loss of the yolov5 and pytorchyolo adapters."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,161 +7,231 @@ import torch
 from torch import Tensor
 
 from yolo_cuda.common.checks import check_heads, check_predictions, check_target_shape, check_target_values, real_dtype
-from yolo_cuda.common.loss_options import BOX_LOSSES, RatioRecipe, YoloLossBase
+from yolo_cuda.common.loss_options import BestAnchorRecipe, RatioRecipe, YoloLossBase
 from yolo_cuda.common.results import Loss
-from yolo_cuda.common.spec import MAX_HEADS
+from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.ops import native
 from yolo_cuda.ops.autograd import first_order_only
 from yolo_cuda.ops.decoding import count_rows, empty_grads
 
-_INPUTS = "Tensor[] heads, Tensor targets, Tensor? anchors, str spec, float[] options"
+
+def _empty_targets(targets: Tensor, head: Tensor, num_classes: int) -> Tensor:
+    return targets.new_empty(targets.shape, device=head.device)
 
 
-def _empty_targets(targets: Tensor, batch: int, classes: int, device: torch.device) -> Tensor:
-    return targets.new_empty(targets.shape, device=device)
-
-
-@native.operator("send_targets(Tensor targets, SymInt batch, int classes, Device device) -> Tensor", _empty_targets)
-def _send_targets(targets: Tensor, batch: int, classes: int, device: torch.device) -> Tensor:
+@native.operator("send_targets(Tensor targets, Tensor head, int num_classes) -> Tensor", _empty_targets)
+def _send_targets(targets: Tensor, head: Tensor, num_classes: int) -> Tensor:
     # The copy is not pinned, so the caller may reuse its tensor at once although nothing waits for the GPU.
-    copy = targets.clone(memory_format=torch.contiguous_format)
-    if native.lib.first_bad_target(copy, batch, classes) >= 0:
-        check_target_values(copy, batch, classes)
-    return copy.to(device, non_blocking=True)
+    copy, batch = targets.clone(memory_format=torch.contiguous_format), head.shape[0]
+    if native.lib.first_bad_target(copy, batch, num_classes) >= 0:
+        check_target_values(copy, batch, num_classes)
+    return copy.to(head.device, non_blocking=True)
 
 
-def _prepare_targets(targets: Tensor, head: Tensor, classes: int) -> Tensor:
+def prepare_targets(targets: Tensor, head: Tensor, num_classes: int) -> Tensor:
+    """Targets as the kernels take them: contiguous, on the head's device, and checked if they were on the CPU."""
     check_target_shape(targets, head.device)
     real = real_dtype(head.dtype)
     if targets.requires_grad or targets.dtype is not real:
         targets = targets.detach().to(real)
-    return _send_targets(targets, head.shape[0], classes, head.device) if targets.is_cpu else targets.contiguous()
+    return _send_targets(targets, head, num_classes) if targets.is_cpu else targets.contiguous()
 
 
-def _empty_results(
-    heads: Sequence[Tensor], targets: Tensor, anchors: Tensor | None, literal: str, options: Sequence[float]
-) -> list[Tensor]:
-    """The state, whose layout is LossState's, then the results."""
-    batch, new = heads[0].shape[0], targets.new_empty
-    slots = batch * count_rows(heads, native.parse_spec(literal))
-    entries = targets.shape[0] * (1 if anchors is None else anchors.numel() // 2 * int(options[0]))
-    size = slots * (targets.element_size() // 4 + 1) + 2 + MAX_HEADS + 2 * batch + 2 * entries
-    state = new((size,), dtype=torch.int32)
-    # Separate tensors rather than views of one, which autograd would not let callers scale in place.
-    if anchors is None:
-        return [state, new(()), new(()), new(()), new(())]
-    return [state, new((1,)), new((4 + len(heads),))]
+_YOLO_INPUTS = "Tensor[] heads, Tensor targets, HeadSpec spec, BestAnchorRecipe recipe"
 
 
-@native.operator(f"loss({_INPUTS}) -> Tensor[]", _empty_results)
-def _loss(
-    heads: Sequence[Tensor], targets: Tensor, anchors: Tensor | None, literal: str, options: Sequence[float]
-) -> list[Tensor]:
-    results = _empty_results(heads, targets, anchors, literal, options)
-    state, spec = results[0], native.kernel_spec(literal)
-    losses, report = (results[1:], None) if anchors is None else ((None, None, None, results[1]), results[2])
-    native.lib.loss(
-        native.where(state), spec, heads, targets, anchors, options, state, state.numel(), losses, report, ()
+def _empty_yolo_results(heads: Sequence[Tensor], targets: Tensor, spec: HeadSpec, *_: Any) -> tuple[Tensor, ...]:
+    size = native.lib.yolo_loss_state_size(
+        heads[0].shape[0], count_rows(heads, spec), targets.shape[0], targets.element_size()
     )
+    # Separate tensors rather than views of one, which autograd would not let callers scale in place.
+    new = targets.new_empty
+    return new(()), new(()), new(()), new(()), new((size,), dtype=torch.int32)
+
+
+@native.operator(
+    f"yolo_loss({_YOLO_INPUTS}) -> (Tensor total, Tensor box, Tensor obj, Tensor cls, Tensor state)",
+    _empty_yolo_results,
+)
+def _yolo_loss(
+    heads: Sequence[Tensor], targets: Tensor, spec: HeadSpec, recipe: BestAnchorRecipe
+) -> tuple[Tensor, ...]:
+    results = _empty_yolo_results(heads, targets, spec)
+    native.lib.yolo_loss(native.where(targets), native.kernel_spec(spec), heads, targets, recipe, *results)
     return results
 
 
-@native.operator(f"loss_backward({_INPUTS}, Tensor state, Tensor?[] upstream) -> Tensor[]", empty_grads)
-def _loss_backward(
+@native.operator(
+    f"yolo_loss_backward({_YOLO_INPUTS}, Tensor? total_grad, Tensor? box_grad, Tensor? obj_grad, Tensor? cls_grad,"
+    " Tensor state) -> Tensor[]",
+    empty_grads,
+)
+def _yolo_loss_backward(
     heads: Sequence[Tensor],
     targets: Tensor,
-    anchors: Tensor | None,
-    literal: str,
-    options: Sequence[float],
+    spec: HeadSpec,
+    recipe: BestAnchorRecipe,
+    total_grad: Tensor | None,
+    box_grad: Tensor | None,
+    obj_grad: Tensor | None,
+    cls_grad: Tensor | None,
     state: Tensor,
-    upstream: Sequence[Tensor | None],
 ) -> list[Tensor]:
-    grads, spec = empty_grads(heads), native.kernel_spec(literal)
-    native.lib.loss(
-        native.where(state), spec, heads, targets, anchors, options, state, state.numel(), upstream, None, grads
-    )
+    grads, inputs = empty_grads(heads), (native.kernel_spec(spec), heads, targets, recipe)
+    native.lib.yolo_loss_backward(native.where(state), *inputs, total_grad, box_grad, obj_grad, cls_grad, state, grads)
     return grads
 
 
-class _Loss(torch.autograd.Function):
-    """Returns box, obj, cls and total or, with `anchors`, the total and a report."""
-
+class _YoloLoss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, literal: str, options: list[float], targets: Tensor, anchors: Tensor | None, *heads: Tensor
+        ctx: Any, targets: Tensor, spec: HeadSpec, recipe: BestAnchorRecipe, *heads: Tensor
     ) -> tuple[Tensor, ...]:
-        state, *results = _loss(heads, targets, anchors, literal, options)
-        ctx.literal, ctx.options = literal, options
-        ctx.save_for_backward(state, targets, anchors, *heads)
+        results = _yolo_loss(heads, targets, spec, recipe)
+        ctx.spec, ctx.recipe = spec, recipe
+        ctx.save_for_backward(results[-1], targets, *heads)
         ctx.set_materialize_grads(False)
-        if anchors is not None:
-            ctx.mark_non_differentiable(results[1])
-        return tuple(results)
+        return results
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        state, targets, anchors, *heads = ctx.saved_tensors
-        if anchors is not None:
-            upstream = (None, None, None, upstream[0])
-        grads = _loss_backward(heads, targets, anchors, ctx.literal, ctx.options, state, upstream)
-        return None, None, None, None, *first_order_only(grads, *upstream, *heads)
+        state, targets, *heads = ctx.saved_tensors
+        total, box, obj, cls, _ = upstream
+        grads = _yolo_loss_backward(heads, targets, ctx.spec, ctx.recipe, total, box, obj, cls, state)
+        return None, None, None, *first_order_only(grads, *upstream, *heads)
+
+
+@_yolo_loss.with_gradient
+def _differentiable_yolo_loss(
+    heads: Sequence[Tensor], targets: Tensor, spec: HeadSpec, recipe: BestAnchorRecipe
+) -> tuple[Tensor, ...]:
+    return _YoloLoss.apply(targets, spec, recipe, *heads)
 
 
 class YoloLoss(YoloLossBase):
-    """The YOLOv3 loss from raw heads: assignment, box loss, focal objectness with the ignore mask, and classes."""
+    """The YOLOv3 loss from raw heads: assignment, box loss, focal objectness with the ignore mask, and classes.
+
+    The options are plain attributes, which may be changed between calls.
+
+    Args:
+        spec: What the heads mean.
+        ignore_thresh: An anchor that owns no box has no objectness loss if its prediction has this IoU with a box.
+        ignore_scope: The boxes that count for that: those assigned to the anchor's "head", or all of the "image".
+        focal_gamma: The exponent of the objectness loss's focal factor. 0 gives plain cross-entropy.
+        focal_alpha: The objectness weight of owned anchors, with 1 - `focal_alpha` for the others. None is 1 for all.
+        box_loss: "giou", "iou", "diou", "ciou" or "mse".
+        label_smoothing: ε in the class target `y * (1 - ε) + ε / C`.
+        box_weight: The factor of `box` in `total`.
+        obj_weight: The factor of `obj` in `total`.
+        cls_weight: The factor of `cls` in `total`.
+    """
 
     def forward(self, heads: Sequence[Tensor], targets: Tensor) -> Loss:
-        """`targets` is `[T, 6]`: image index, class, then cx, cy, w, h as fractions of the input size."""
+        """Computes the loss, without a host sync.
+
+        Args:
+            heads: For each of `spec.strides`, `[B, A*(5+C), gh, gw]` or `[B, A, gh, gw, 5+C]`, with any strides.
+            targets: `[T, 6]` rows of image index, class, and cx, cy, w, h as fractions of the input size, on the CPU or
+                the heads' device. A bad row raises ValueError on the CPU, and makes the loss NaN on a GPU.
+
+        Returns:
+            The total and its three unweighted parts, each summed over the batch and divided by B. All are
+            differentiable.
+        """
         spec = self.spec
         check_heads(heads, spec)
-        targets = _prepare_targets(targets, heads[0], spec.num_classes)
-        options = [  # BestAnchorRecipe::Options
-            self.ignore_thresh,
-            float(self.ignore_scope == "image"),
-            self.focal_gamma,
-            *self._alphas(),
-            float(BOX_LOSSES.index(self.box_loss)),
-            self.label_smoothing,
-            self.box_weight,
-            self.obj_weight,
-            self.cls_weight,
-        ]
-        box, obj, cls, total = _Loss.apply(spec.literal, options, targets, None, *heads)
+        targets = prepare_targets(targets, heads[0], spec.num_classes)
+        total, box, obj, cls, _ = _differentiable_yolo_loss(heads, targets, spec, self._recipe())
         return Loss(total, box, obj, cls)
 
 
-def _cell_spec(heads: int, anchors: int, num_classes: int, recipe: RatioRecipe) -> str:
-    """The literal of a spec with unit anchors and strides, spelt out because torch.compile cannot build a HeadSpec."""
-    head = "[" + "(1, 1)," * anchors + "],"
-    return f"[{head * heads}], [{'1,' * heads}], {num_classes}, {recipe.scale_xy}, '{recipe.wh}'"
+_RATIO_INPUTS = "Tensor[] heads, Tensor targets, Tensor anchors, int num_classes, RatioRecipe recipe"
+
+
+def _empty_ratio_results(
+    heads: Sequence[Tensor], targets: Tensor, anchors: Tensor, num_classes: int, recipe: RatioRecipe
+) -> tuple[Tensor, ...]:
+    count, per_head, _ = anchors.shape
+    cells = 0
+    for head in heads:
+        shape = head.shape
+        cells += shape[2] * shape[3]
+    size = native.lib.ratio_loss_state_size(
+        shape[0], per_head * cells, targets.shape[0], targets.element_size(), count * per_head, recipe.neighbours
+    )
+    new = targets.new_empty
+    return new((1,)), new((4 + len(heads),)), new((size,), dtype=torch.int32)
+
+
+@native.operator(f"ratio_loss({_RATIO_INPUTS}) -> (Tensor total, Tensor report, Tensor state)", _empty_ratio_results)
+def _ratio_loss(
+    heads: Sequence[Tensor], targets: Tensor, anchors: Tensor, num_classes: int, recipe: RatioRecipe
+) -> tuple[Tensor, ...]:
+    results = _empty_ratio_results(heads, targets, anchors, num_classes, recipe)
+    native.lib.ratio_loss(native.where(targets), heads, targets, anchors, num_classes, recipe, *results)
+    return results
+
+
+@native.operator(f"ratio_loss_backward({_RATIO_INPUTS}, Tensor total_grad, Tensor state) -> Tensor[]", empty_grads)
+def _ratio_loss_backward(
+    heads: Sequence[Tensor],
+    targets: Tensor,
+    anchors: Tensor,
+    num_classes: int,
+    recipe: RatioRecipe,
+    total_grad: Tensor,
+    state: Tensor,
+) -> list[Tensor]:
+    grads, inputs = empty_grads(heads), (heads, targets, anchors, num_classes, recipe)
+    native.lib.ratio_loss_backward(native.where(state), *inputs, total_grad, state, grads)
+    return grads
+
+
+class _RatioLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, targets: Tensor, anchors: Tensor, num_classes: int, recipe: RatioRecipe, *heads: Tensor
+    ) -> tuple[Tensor, ...]:
+        _, report, state = results = _ratio_loss(heads, targets, anchors, num_classes, recipe)
+        ctx.num_classes, ctx.recipe = num_classes, recipe
+        ctx.save_for_backward(state, targets, anchors, *heads)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(report)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, total_grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+        state, targets, anchors, *heads = ctx.saved_tensors
+        if total_grad is None:
+            return (None,) * (4 + len(heads))
+        grads = _ratio_loss_backward(heads, targets, anchors, ctx.num_classes, ctx.recipe, total_grad, state)
+        return None, None, None, None, *first_order_only(grads, total_grad, *heads)
+
+
+@_ratio_loss.with_gradient
+def _differentiable_ratio_loss(
+    heads: Sequence[Tensor], targets: Tensor, anchors: Tensor, num_classes: int, recipe: RatioRecipe
+) -> tuple[Tensor, ...]:
+    return _RatioLoss.apply(targets, anchors, num_classes, recipe, *heads)
 
 
 def ratio_loss(
     heads: Sequence[Tensor], targets: Tensor, anchors: Tensor, num_classes: int, recipe: RatioRecipe
 ) -> tuple[Tensor, Tensor]:
-    """The total, `[1]`, and a report without gradient: box, obj, cls, total, then each head's mean objectness loss.
+    """The loss that matches a box with every anchor of similar width and height.
 
-    `anchors` is `[heads, A, 2]` in cells. It stays a tensor, because reading it would sync.
+    Args:
+        heads: As for `YoloLoss`, with the same number of anchors in each.
+        targets: As for `YoloLoss`.
+        anchors: `[heads, A, 2]` widths and heights in cells. They stay a tensor, because reading them would sync.
+        num_classes: The class channels of an anchor.
+        recipe: The options.
+
+    Returns:
+        The total, `[1]`, and a report without gradient: box, obj, cls, total, then each head's mean objectness loss.
     """
-    check_predictions(heads, anchors, num_classes)
-    literal = _cell_spec(len(heads), int(anchors.shape[1]), num_classes, recipe)
-    targets = _prepare_targets(targets, heads[0], num_classes)
-    options = [  # RatioRecipe::Options
-        5.0 if recipe.neighbours else 1.0,
-        recipe.ratio_limit,
-        recipe.epsilon,
-        recipe.iou_share,
-        float(recipe.best_iou_wins),
-        recipe.focal_gamma,
-        recipe.obj_positive_weight,
-        recipe.cls_positive_weight,
-        recipe.positive_target,
-        recipe.negative_target,
-        recipe.box_gain,
-        recipe.obj_gain,
-        recipe.cls_gain,
-        recipe.total_gain,
-        *recipe.balance[: len(heads)],
-        *[0.0] * (MAX_HEADS - len(heads)),
-    ]
-    return _Loss.apply(literal, options, targets, anchors.to(targets.device, torch.float32).contiguous(), *heads)
+    check_predictions(heads, anchors, num_classes, recipe.balance)
+    targets = prepare_targets(targets, heads[0], num_classes)
+    anchors = anchors.to(targets.device, torch.float32).contiguous()
+    total, report, _ = _differentiable_ratio_loss(heads, targets, anchors, num_classes, recipe)
+    return total, report

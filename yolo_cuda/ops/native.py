@@ -5,13 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from yolo_cuda.common.spec import HeadSpec
+from yolo_cuda.ops.schema import Schema
 from yolo_cuda.utils.source_hash import source_hash
+from yolo_cuda.utils.torch_internals import current_stream, is_recording
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -43,7 +45,7 @@ def where(tensor: Tensor) -> int | tuple[int, int, Callable[[int], Tensor]]:
     if not tensor.is_cuda:
         raise ValueError(f"yolo_cuda's kernels run on cpu and cuda, got a tensor on {tensor.device}")
     index = tensor.get_device()
-    return index, torch._C._cuda_getCurrentRawStream(index), _allocator(index)
+    return index, current_stream(index), _allocator(index)
 
 
 @cache
@@ -57,32 +59,78 @@ def parse_spec(literal: str) -> HeadSpec:
 
 
 @lru_cache(maxsize=256)
-def kernel_spec(literal: str) -> Any:
-    spec = parse_spec(literal)
-    return lib.Spec(spec.anchors, spec.strides, spec.num_classes, spec.scale_xy, spec.wh == "square")
+def kernel_spec(spec: HeadSpec | str) -> Any:
+    """The spec as the extension's functions take it."""
+    spec = parse_spec(spec) if isinstance(spec, str) else spec
+    return lib.Spec(
+        anchors=spec.anchors,
+        strides=spec.strides,
+        classes=spec.num_classes,
+        scale_xy=spec.scale_xy,
+        square=spec.wh == "square",
+    )
+
+
+class Operator(Generic[Parameters, Result]):
+    """A kernel that is also registered as `torch.ops.yolo_cuda.NAME`. Its results have no gradient.
+
+    Eager calls go straight to the kernel: the dispatcher costs as much as a small one, and only a tracer needs it.
+    Arguments are positional.
+    """
+
+    def __init__(self, schema: str, fake: Callable[..., Any], kernel: Callable[Parameters, Result]) -> None:
+        self._kernel = untyped = cast(Callable[..., Result], kernel)
+        self._schema = parsed = Schema(schema, kernel)
+        self._name = name = _library.define(parsed.text)
+        _library.impl(name, lambda *flat: untyped(*parsed.unflatten(flat)), "CompositeExplicitAutograd")
+        _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        torch.library.register_fake(f"yolo_cuda::{name}", lambda *flat: fake(*parsed.unflatten(flat)), lib=_library)
+        self.registered = getattr(torch.ops.yolo_cuda, name).default
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        return self.registered(*self.flatten(*args), **kwargs) if is_recording() else self._kernel(*args, **kwargs)
+
+    def flatten(self, *args: Any) -> list[Any]:
+        """The arguments of `registered`, from the kernel's."""
+        return self._schema.flatten(args)
+
+    def with_gradient(self, function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        """Makes the operator differentiable, also in the graphs of torch.export, make_fx and torch.jit.trace.
+
+        Those record an operator and forget the autograd Function around it, so the operator must call the Function.
+
+        Args:
+            function: Takes and returns what the kernel does, by way of a Function whose forward calls this operator.
+
+        Returns:
+            What to call in place of `function`.
+        """
+        untyped = cast(Callable[..., Result], function)
+
+        def at_autograd(keys: Any, *flat: Any) -> Result:
+            if torch.is_grad_enabled():  # it is not in the Function's forward
+                return untyped(*self._schema.unflatten(flat))
+            return self.registered.redispatch(keys.remove(keys.highestPriorityTypeId()), *flat)
+
+        for key in ("AutogradCPU", "AutogradCUDA"):
+            _library.impl(self._name, at_autograd, key, with_keyset=True)
+
+        def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+            return self(*args, **kwargs) if is_recording() else function(*args, **kwargs)
+
+        return call
 
 
 def operator(
     schema: str, fake: Callable[..., Any]
-) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
-    """Registers a kernel as `torch.ops.yolo_cuda.NAME`. `fake` gives its outputs' shapes."""
+) -> Callable[[Callable[Parameters, Result]], Operator[Parameters, Result]]:
+    """A decorator that makes an `Operator` of a kernel.
 
-    def register(kernel: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-        name = _library.define(schema)
-        _library.impl(name, kernel, "CompositeExplicitAutograd")
-        _library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # the Functions around it differentiate
-        torch.library.register_fake(f"yolo_cuda::{name}", fake, lib=_library)
-        registered = getattr(torch.ops.yolo_cuda, name).default
-
-        def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-            # The dispatcher costs as much as a small kernel, and only a tracer needs it.
-            if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
-                return registered(*args, **kwargs)
-            return kernel(*args, **kwargs)
-
-        return call
-
-    return register
+    Args:
+        schema: A torch schema, in which a parameter may also be a record such as `HeadSpec spec`: see `Schema`.
+        fake: Allocates the results, from the kernel's arguments.
+    """
+    return partial(Operator, schema, fake)
 
 
 @dataclass(frozen=True)

@@ -74,8 +74,8 @@ class YoloLoss(YoloLossBase):
         overlaps = counted & (iou(predicted[rows.image], truth) >= self.ignore_thresh)
         ignored = nothing.index_add(0, rows.image, overlaps.to(logits.dtype)) > 0
 
-        owned_alpha, other_alpha = self._alphas()
-        weight = torch.where(owned, nothing + owned_alpha, (nothing + other_alpha) * ~ignored)
+        recipe = self._recipe()
+        weight = torch.where(owned, nothing + recipe.owned_alpha, (nothing + recipe.other_alpha) * ~ignored)
         agreeing = torch.where(owned, objectness, -objectness)
         # |y - σ(t)|^γ through its logarithm, whose gradient is finite also for γ < 1.
         focus = (self.focal_gamma * logsigmoid(-agreeing)).exp()

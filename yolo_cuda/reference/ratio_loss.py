@@ -19,7 +19,7 @@ def ratio_loss(
     heads: Sequence[Tensor], targets: Tensor, anchors: Tensor, num_classes: int, recipe: RatioRecipe
 ) -> tuple[Tensor, Tensor]:
     """The twin of `yolo_cuda.ops.loss.ratio_loss`."""
-    check_predictions(heads, anchors, num_classes)
+    check_predictions(heads, anchors, num_classes, recipe.balance)
     check_target_shape(targets, heads[0].device)
     rows = screen_targets(targets.to(real_dtype(heads[0].dtype)), len(heads[0]), num_classes, heads[0].device)
     means = [

@@ -95,14 +95,36 @@ YC_INLINE float log_one_plus(float x) {
 
 YC_INLINE double log_one_plus(double x) { return log1p(x); }
 
-// For a positive, normal base.
-YC_INLINE double power(double base, double exponent) { return exp(exponent * log(base)); }
+// For a positive, normal number.
+YC_INLINE double logarithm(double x) { return log(x); }
 
-YC_INLINE float power(float base, float exponent) {
-  // Splits the base into 2^octave times a mantissa in [0.75, 1.5).
-  const int32_t bits = bit_cast<int32_t>(base), octave = (bits - 0x3f400000) >> 23;
+YC_INLINE float logarithm(float x) {
+  // Splits x into 2^octave times a mantissa in [0.75, 1.5).
+  const int32_t bits = bit_cast<int32_t>(x), octave = (bits - 0x3f400000) >> 23;
   const float mantissa = bit_cast<float>(uint32_t(bits) - (uint32_t(octave) << 23));
-  return exponential(exponent * (float(octave) * 0.693147181f + log_one_plus(mantissa - 1)));
+  return float(octave) * 0.693147181f + log_one_plus(mantissa - 1);
+}
+
+// For a positive, normal base.
+template <class Real>
+YC_INLINE Real power(Real base, Real exponent) {
+  return exponential(exponent * logarithm(base));
+}
+
+YC_INLINE double arctangent(double x) { return atan(x); }
+
+YC_INLINE float arctangent(float x) {
+#ifdef __CUDA_ARCH__
+  return atanf(x);
+#else
+  // Turning by 45 or 90 degrees leaves a tangent within tan(π/8), where Taylor's series converges quickly.
+  const float a = fabsf(x);
+  const bool steep = a > 2.41421356f, flat = a < 0.41421356f;
+  const float t = choose(steep, -1.0f, choose(flat, a, a - 1)) / choose(steep, a, choose(flat, 1.0f, a + 1)), z = t * t;
+  const float tail = 1.0f / 9 - z * (1.0f / 11 - z * (1.0f / 13 - z * (1.0f / 15)));
+  const float series = t * (1 - z * (1.0f / 3 - z * (1.0f / 5 - z * (1.0f / 7 - z * tail))));
+  return copysignf(choose(steep, 1.57079633f, choose(flat, 0.0f, 0.785398163f)) + series, x);
+#endif
 }
 
 YC_INLINE double reciprocal(double x) { return 1 / x; }
@@ -123,15 +145,16 @@ YC_INLINE Real sigmoid(Real logit) {
 // σ(t), 1 − σ(t) and their negative logarithms, each without cancellation.
 template <class Real>
 struct Logistic {
-  Real yes, no, surprise_at_yes, surprise_at_no;
+  Real probability, complement;
+  Real softplus_negated, softplus;  // softplus(−t) = −log σ(t), and softplus(t) = −log(1 − σ(t))
 
   YC_INLINE explicit Logistic(Real logit) {
     const Real odds = exponential(-fabs(logit)), larger = reciprocal(1 + odds), smaller = odds * larger;
     const Real shared = log_one_plus(odds);
-    yes = choose(logit > 0, larger, smaller);
-    no = choose(logit > 0, smaller, larger);
-    surprise_at_yes = choose(logit > 0, Real(0), -logit) + shared;
-    surprise_at_no = choose(logit > 0, logit, Real(0)) + shared;
+    probability = choose(logit > 0, larger, smaller);
+    complement = choose(logit > 0, smaller, larger);
+    softplus_negated = choose(logit > 0, Real(0), -logit) + shared;
+    softplus = choose(logit > 0, logit, Real(0)) + shared;
   }
 };
 

@@ -91,12 +91,12 @@ struct Decoder {
 
 template <class T>
 YC_INLINE Decoder<RealOf<T>> decoder_of(const Heads<T>& heads, int head) {
-  return {heads.head[head].stride, heads.head[head].scale_xy, heads.square};
+  return {heads.scale[head].stride, heads.scale[head].scale_xy, heads.square};
 }
 
 template <class T>
 YC_INLINE Decoded<RealOf<T>> decode_box(const Heads<T>& heads, Place at) {
-  const auto anchor = heads.anchor(heads.head[at.head], at.cell);
+  const auto anchor = heads.anchor(at.head, at.cell.anchor);
   return decoder_of(heads, at.head)(box_channels(heads.logits(at)), anchor, at.cell.column, at.cell.line);
 }
 

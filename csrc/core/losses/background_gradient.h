@@ -78,8 +78,8 @@ struct FlatGradients {
     // An axis of extent one may land anywhere: it adds nothing to a slot.
     std::sort(axes, axes + 4, [](const Axis& a, const Axis& b) { return a.stride < b.stride; });
     FlatHead<T> flat = {view.data,
-                        int64_t{heads.batch} * shape.rows * heads.channels(),
-                        view.channel_stride * heads.channels(),
+                        int64_t{heads.batch} * shape.rows * heads.channels,
+                        view.channel_stride * heads.channels,
                         Divisor(view.channel_stride),
                         shape.first_row,
                         {},

@@ -14,29 +14,26 @@ struct BestAnchorRecipe : RecipeBase<T> {
   using Base::state;
   using Base::targets;
 
-  struct Options {
-    double ignore_threshold, ignore_whole_image, gamma, positive_alpha, negative_alpha, box_loss, label_smoothing;
-    double weight[kParts];
-  };
-
-  static constexpr bool kHasIgnoreMask = true;
+  static constexpr bool kHasIgnoreMask = true, kCountsMatches = false;
 
   Real ignore_threshold, positive_target, negative_target, per_image;
   bool ignore_whole_image;
   BoxLoss box_loss;
   Size<Real> input;
 
-  BestAnchorRecipe(const Heads<T>& all_heads, const LossCall& call) : Base(all_heads, call, 1) {
-    const auto options = unpack_options<Options>(call.options);
-    ignore_threshold = Real(options.ignore_threshold);
-    ignore_whole_image = options.ignore_whole_image != 0;
-    box_loss = BoxLoss(int(options.box_loss));
+  BestAnchorRecipe(const Heads<T>& all_heads, const YoloLossCall& call) : Base(all_heads, call.targets, call.state, 1) {
+    const BestAnchorOptions& options = call.options;
+    ignore_threshold = Real(options.ignore_thresh);
+    ignore_whole_image = options.ignore_whole_image;
+    box_loss = options.box_loss;
     negative_target = Real(options.label_smoothing / heads.classes);
     positive_target = Real(1 - options.label_smoothing + options.label_smoothing / heads.classes);
     per_image = Real(1) / Real(std::max(heads.batch, 1));
     input = {Real(heads.head[0].width.value * call.spec.strides[0]), Real(heads.head[0].height * call.spec.strides[0])};
-    this->objectness = {Real(options.gamma), Real(options.positive_alpha), Real(options.negative_alpha), 1};
-    std::copy_n(options.weight, int{kParts}, this->weight);
+    this->objectness = {Real(options.focal_gamma), Real(options.owned_alpha), Real(options.other_alpha), 1};
+    this->weight[kBoxPart] = Real(options.box_weight);
+    this->weight[kObjectnessPart] = Real(options.obj_weight);
+    this->weight[kClassPart] = Real(options.cls_weight);
     std::fill_n(this->objectness_scale, kMaxHeads, per_image);
   }
 
@@ -48,11 +45,11 @@ struct BestAnchorRecipe : RecipeBase<T> {
     int best_head = 0, best_anchor = 0;
     for (int head = 0; head < heads.count; ++head) {
       for (int anchor = 0; anchor < heads.head[head].anchors; ++anchor) {
-        const Size<Real> size = heads.anchor(heads.head[head], {anchor, 0, 0});
+        const Size<Real> size = heads.anchor(head, anchor);
         const float area = rounded_product(float(size.w), float(size.h));
         const float shared = rounded_product(lesser(w, float(size.w)), lesser(h, float(size.h)));
         const float iou = shared / (rounded_product(w, h) + area - shared);
-        const bool finer = heads.head[head].stride < heads.head[best_head].stride;
+        const bool finer = heads.scale[head].stride < heads.scale[best_head].stride;
         if (iou > best_iou || (iou == best_iou && (area < best_area || (area == best_area && finer)))) {
           best_iou = iou, best_area = area, best_head = head, best_anchor = anchor;
         }
@@ -79,10 +76,11 @@ struct BestAnchorRecipe : RecipeBase<T> {
     const Head<T>& head = heads.head[at.head];
     const Box<Real> logits = box_channels(heads.logits(at)), fractions = targets.box(owner);
     const Box<Real> truth = relative_to(head, at.cell, fractions);
-    const Size<Real> pixels = heads.anchor(head, at.cell), anchor = {pixels.w / head.stride, pixels.h / head.stride};
+    const Real stride = heads.scale[at.head].stride, scale_xy = heads.scale[at.head].scale_xy;
+    const Size<Real> pixels = heads.anchor(at.head, at.cell.anchor), anchor = {pixels.w / stride, pixels.h / stride};
     const Real scale = (2 - at_most(fractions.w * fractions.h, Real(1))) * per_image;
     if (box_loss == BoxLoss::kMse) {
-      const Term<Real> x = centre_offset(logits.x, head.scale_xy), y = centre_offset(logits.y, head.scale_xy);
+      const Term<Real> x = centre_offset(logits.x, scale_xy), y = centre_offset(logits.y, scale_xy);
       const Term<Real> w = log_side_factor(logits.w), h = log_side_factor(logits.h);
       const Box<Real> error = {x.value - truth.x, y.value - truth.y, w.value - (log(truth.w) - log(anchor.w)),
                                h.value - (log(truth.h) - log(anchor.h))};
@@ -90,7 +88,7 @@ struct BestAnchorRecipe : RecipeBase<T> {
       return {scale * (squares.x + squares.y + squares.w + squares.h) / 2,
               error * Box<Real>{x.slope, y.slope, w.slope, h.slope} * scale, 1};
     }
-    const Decoded<Real> predicted = Decoder<Real>{1, head.scale_xy, heads.square}(logits, anchor, 0, 0);
+    const Decoded<Real> predicted = Decoder<Real>{1, scale_xy, heads.square}(logits, anchor, 0, 0);
     const BoxTerm<Real> score = iou_score(box_loss, predicted.box, truth, Real(0));
     return {scale * (1 - score.value), score.slope * predicted.slope * -scale, 1};
   }
@@ -119,7 +117,7 @@ struct BestAnchorRecipe : RecipeBase<T> {
   YC_INLINE Term<Real> log_side_factor(Real logit) const {
     if (!heads.square) return {logit, 1};
     const Logistic<Real> p(logit);
-    return {2 * (Real(0.69314718055994530942) - p.surprise_at_yes), 2 * p.no};
+    return {2 * (Real(0.69314718055994530942) - p.softplus_negated), 2 * p.complement};
   }
 };
 

@@ -12,7 +12,7 @@ namespace yolo {
 template <class Real>
 YC_INLINE Term<Real> cross_entropy(const Logistic<Real>& p, Real target, Real positive_weight = 1) {
   const Real positive = positive_weight * target, negative = 1 - target;
-  return {positive * p.surprise_at_yes + negative * p.surprise_at_no, negative * p.yes - positive * p.no};
+  return {positive * p.softplus_negated + negative * p.softplus, negative * p.probability - positive * p.complement};
 }
 
 template <class Real>
@@ -28,8 +28,8 @@ struct Focal {
     if (!focuses()) return {alpha * entropy.value, alpha * (entropy.slope + 0 * entropy.value)};
     // The floor keeps the logarithm and the quotient finite, where the entropy is zero anyway.
     constexpr Real kFloor = std::is_same_v<Real, float> ? Real(1e-37) : Real(1e-300);
-    const Real miss = target * p.no + (1 - target) * p.yes + kFloor;
-    const Real log_focus_slope = gamma * (1 - 2 * target) * p.yes * p.no * reciprocal(miss);
+    const Real miss = target * p.complement + (1 - target) * p.probability + kFloor;
+    const Real log_focus_slope = gamma * (1 - 2 * target) * p.probability * p.complement * reciprocal(miss);
     const Real factor = alpha * focus_of(miss);
     return {factor * entropy.value, factor * (entropy.slope + log_focus_slope * entropy.value)};
   }

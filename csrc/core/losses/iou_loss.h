@@ -7,11 +7,10 @@
 //   CIoU = DIoU − α v                    v = (2/π)² (atan(w/h) − atan(w'/h'))², and α = v / (1 − IoU + v) is constant
 #pragma once
 
+#include "calls/heads.h"
 #include "core/common/decode.h"
 
 namespace yolo {
-
-enum class BoxLoss : int { kGiou, kIou, kDiou, kCiou, kMse };
 
 template <class Real>
 struct BoxTerm {
@@ -66,8 +65,8 @@ YC_INLINE BoxTerm<Real> iou_score(BoxLoss kind, Box<Real> box, Box<Real> truth, 
   }
   if (kind == BoxLoss::kCiou) {
     constexpr Real kScale = Real(0.40528473456935108578);  // (2/π)²
-    const Real angle = atan(box.w / box.h) - atan(truth.w / truth.h), v = kScale * angle * angle;
-    const Real alpha = v > 0 ? v / (at_least(1 - iou, Real(0)) + v + epsilon) : 0;
+    const Real angle = arctangent(box.w / box.h) - arctangent(truth.w / truth.h), v = kScale * angle * angle;
+    const Real alpha = choose(v > 0, v / (at_least(1 - iou, Real(0)) + v + epsilon), Real(0));
     const Real by_angle = -2 * alpha * kScale * angle / (box.w * box.w + box.h * box.h);
     score -= alpha * v;
     by_w = by_angle * box.h;

@@ -6,16 +6,15 @@
 
 namespace yolo {
 
-// Calls `visit` with the recipe that the call asks for.
+// Each calls `visit` with the call's recipe, for the heads' type.
 template <class Backend, class Visit>
-void visit_recipe(const Backend& backend, const LossCall& call, const Visit& visit) {
-  visit_heads(backend, call.spec, call.heads, [&](const auto& heads) {
-    if (call.cell_anchors.data) {
-      visit(RatioRecipe(heads, call));
-    } else {
-      visit(BestAnchorRecipe(heads, call));
-    }
-  });
+void visit_recipe(const Backend& backend, const YoloLossCall& call, const Visit& visit) {
+  visit_heads(backend, call.spec, call.heads, [&](const auto& heads) { visit(BestAnchorRecipe(heads, call)); });
+}
+
+template <class Visit>
+void visit_recipe(const RatioLossCall& call, const Visit& visit) {
+  visit_heads(call.heads, {call.classes, true}, [&](const auto& heads) { visit(RatioRecipe(heads, call)); });
 }
 
 // An ignored anchor is weighted by zero rather than left out, so that its NaN still shows.

@@ -28,17 +28,17 @@ struct LossState {
   int* previous_entry;     // [entries]
   int* end;
 
-  LossState(Buffer state, int64_t size, int batch, int64_t slots, int64_t entries) {
-    objectness_slope = static_cast<Real*>(state.data);
-    bad_row = reinterpret_cast<int*>(objectness_slope + slots);
-    blocks_done = bad_row + 1;
-    head_matches = blocks_done + 1;
-    row_range = head_matches + kMaxHeads;
-    last_entry = row_range + int64_t{2} * batch;
-    entry_slot = last_entry + slots;
-    previous_entry = entry_slot + entries;
-    end = previous_entry + entries;
-    if (end - static_cast<int*>(state.data) != size) throw std::logic_error("the loss state has a wrong size");
+  LossState(Buffer state, int batch, int rows, int entries) : objectness_slope(state.as<Real>()) {
+    const LossStateLayout<int64_t> layout(batch, rows, entries, sizeof(Real));
+    int* words = state.as<int>();
+    bad_row = words + layout.bad_row;
+    blocks_done = words + layout.blocks_done;
+    head_matches = words + layout.head_matches;
+    row_range = words + layout.row_range;
+    last_entry = words + layout.last_entry;
+    entry_slot = words + layout.entry_slot;
+    previous_entry = words + layout.previous_entry;
+    end = words + layout.size;
   }
 
   size_t link_bytes() const { return (end - bad_row) * sizeof(int); }
@@ -69,14 +69,9 @@ struct MatchedBox {
   Real objectness_target;
 };
 
-template <class Options>
-Options unpack_options(const std::vector<double>& values) {
-  if (values.size() * sizeof(double) != sizeof(Options)) throw std::logic_error("wrong number of loss options");
-  Options options;
-  memcpy(&options, values.data(), sizeof(Options));
-  return options;
-}
-
+// A recipe derives from this, and adds `match`, `matched_box`, `for_each_label`, `class_scale`, `class_term` and
+// `focuses_on_classes`. With kHasIgnoreMask it has `masks` and needs `row_range`; with kCountsMatches it has `head_of`
+// and needs `head_matches`.
 template <class T>
 struct RecipeBase {
   using Scalar = T;
@@ -87,53 +82,75 @@ struct RecipeBase {
   int entries_per_row, entries;
   Divisor target_rows;
   LossState<Real> state;
-  Real* losses[kParts + 1];  // the parts, then the total
-  Real* report;
   Real weight[kParts] = {};               // of each part in the total
   Real objectness_scale[kMaxHeads] = {};  // of each head's sum in the objectness part
   Focal<Real> objectness = {};
 
-  RecipeBase(const Heads<T>& all_heads, const LossCall& call, int per_row)
+  RecipeBase(const Heads<T>& all_heads, const Tensor& rows, Buffer state_words, int per_row)
       : heads(all_heads),
-        targets{static_cast<const Real*>(call.targets.data), int(call.targets.size[0])},
+        targets{static_cast<const Real*>(rows.data), int(rows.size[0])},
         entries_per_row(per_row),
-        entries(count_entries(call.targets.size[0], per_row)),
+        entries(count_entries(rows.size[0], per_row)),
         target_rows(targets.count),
-        state(call.state, call.state_size, heads.batch, int64_t{heads.batch} * heads.rows.value, entries),
-        report(call.report.as<Real>()) {
-    for (int index = 0; index <= kParts; ++index) losses[index] = call.losses[index].as<Real>();
-  }
+        state(state_words, heads.batch, heads.rows.value, entries) {}
 
   YC_INLINE Verdict judge(int row) const { return targets.judge(row, heads.batch, heads.classes); }
-
-  // Writes the results. `box` and `classes` are scaled already.
-  YC_INLINE void finish(double box, const double* objectness_sums, double classes) const {
-    const double poison = *state.bad_row == kNone ? 0.0 : double(NAN);
-    double objectness_part = 0;
-    for (int head = 0; head < heads.count; ++head) {
-      objectness_part += objectness_sums[head] * objectness_scale[head];
-      const double anchors = double(heads.batch) * heads.head[head].rows;
-      if (report) report[1 + kParts + head] = Real(objectness_sums[head] / anchors);
-    }
-    const double total =
-        box * weight[kBoxPart] + objectness_part * weight[kObjectnessPart] + classes * weight[kClassPart];
-    const double results[1 + kParts] = {box, objectness_part, classes, total};
-    for (int index = 0; index <= kParts; ++index) {
-      if (losses[index]) *losses[index] = Real(results[index] + poison);
-      if (report) report[index] = Real(results[index] + poison);
-    }
-  }
-
-  // Going backward: the gradient that reaches a part directly and through the total.
-  YC_INLINE Real upstream(Part part) const {
-    return (losses[part] ? *losses[part] : 0) + (losses[kParts] ? *losses[kParts] * weight[part] : 0);
-  }
 
  private:
   static int count_entries(int64_t rows, int per_row) {
     if (rows * per_row > INT_MAX - 4096) throw std::invalid_argument("targets has too many rows for 32-bit indices");
     return int(rows * per_row);
   }
+};
+
+// Where the forward pass writes. All but `total` may be null.
+template <class Real>
+struct LossResults {
+  Real *total, *part[kParts], *report;
+
+  LossResults(const LossParts& to, Buffer report_to)
+      : total(to.total.as<Real>()),
+        part{to.box.as<Real>(), to.obj.as<Real>(), to.cls.as<Real>()},
+        report(report_to.as<Real>()) {}
+
+  // `box` and `classes` are scaled already.
+  template <class T>
+  YC_INLINE void write(const RecipeBase<T>& recipe, double box, const double* objectness_sums, double classes) const {
+    const double poison = *recipe.state.bad_row == kNone ? 0.0 : double(NAN);
+    double objectness = 0;
+    for (int head = 0; head < recipe.heads.count; ++head) {
+      objectness += objectness_sums[head] * recipe.objectness_scale[head];
+      const double anchors = double(recipe.heads.batch) * recipe.heads.head[head].rows;
+      if (report) report[kParts + 1 + head] = Real(objectness_sums[head] / anchors);
+    }
+    const double values[kParts] = {box, objectness, classes};
+    double sum = 0;
+    for (int index = 0; index < kParts; ++index) {
+      sum += values[index] * recipe.weight[index];
+      if (part[index]) *part[index] = Real(values[index] + poison);
+      if (report) report[index] = Real(values[index] + poison);
+    }
+    *total = Real(sum + poison);
+    if (report) report[kParts] = Real(sum + poison);
+  }
+};
+
+// The gradient that reaches each part, directly and through the total.
+template <class Real>
+class LossUpstream {
+ public:
+  LossUpstream(const LossParts& grads, const Real (&weight)[kParts])
+      : total_(grads.total.as<Real>()),
+        part_{grads.box.as<Real>(), grads.obj.as<Real>(), grads.cls.as<Real>()},
+        weight_{weight[kBoxPart], weight[kObjectnessPart], weight[kClassPart]} {}
+
+  YC_INLINE Real operator[](Part part) const {
+    return (part_[part] ? *part_[part] : 0) + (total_ ? *total_ * weight_[part] : 0);
+  }
+
+ private:
+  const Real *total_, *part_[kParts];  // any may be null
+  Real weight_[kParts];
 };
 
 }  // namespace yolo

@@ -14,23 +14,40 @@ struct RatioRecipe : RecipeBase<T> {
   using Base::state;
   using Base::targets;
 
-  struct Options {
-    double cells, ratio_limit, epsilon, iou_share, best_iou_wins, gamma, objectness_positive_weight;
-    double class_positive_weight, positive_target, negative_target, box_gain, objectness_gain, class_gain, total_gain;
-    double balance[kMaxHeads];
-  };
-
-  static constexpr bool kHasIgnoreMask = false;
+  static constexpr bool kHasIgnoreMask = false, kCountsMatches = true;
 
   const float* anchors;  // [heads, A, 2], in cells
   Divisor cells, anchors_per_head;
   float ratio_limit;
+  Decoder<Real> decoder;  // to cells
   Real epsilon, iou_share, positive_target, negative_target, box_gain, class_gain;
   bool best_iou_wins;
   Focal<Real> class_focal;
 
-  RatioRecipe(const Heads<T>& all_heads, const LossCall& call)
-      : RatioRecipe(all_heads, call, unpack_options<Options>(call.options)) {}
+  RatioRecipe(const Heads<T>& all_heads, const RatioLossCall& call)
+      : Base(all_heads, call.targets, call.state,
+             all_heads.count * all_heads.head[0].anchors * cells_per_anchor(call.options.neighbours)) {
+    const RatioOptions& options = call.options;
+    anchors = call.anchors.as<float>();
+    cells = Divisor(cells_per_anchor(options.neighbours));
+    anchors_per_head = Divisor(heads.head[0].anchors);
+    ratio_limit = float(options.ratio_limit);
+    decoder = {1, Real(options.scale_xy), options.square};
+    epsilon = Real(options.epsilon);
+    iou_share = Real(options.iou_share);
+    positive_target = Real(options.positive_target);
+    negative_target = Real(options.negative_target);
+    box_gain = Real(options.box_gain);
+    class_gain = Real(options.cls_gain / heads.classes);
+    best_iou_wins = options.best_iou_wins;
+    class_focal = focal(options.focal_gamma, options.cls_positive_weight);
+    this->objectness = focal(options.focal_gamma, options.obj_positive_weight);
+    std::fill_n(this->weight, int{kParts}, Real(options.total_gain));
+    for (int head = 0; head < heads.count; ++head) {
+      const double anchors_in_head = std::max(double(heads.batch) * heads.head[head].rows, 1.0);
+      this->objectness_scale[head] = Real(options.obj_gain * options.balance.at(head) / anchors_in_head);
+    }
+  }
 
   YC_INLINE int head_of(int choice) const { return anchors_per_head.quotient(cells.quotient(choice)); }
 
@@ -53,9 +70,8 @@ struct RatioRecipe : RecipeBase<T> {
 
   YC_INLINE MatchedBox<Real> matched_box(Place at, int last) const {
     const Head<T>& head = heads.head[at.head];
-    const float* anchor = anchors + 2 * (head.first_anchor + at.cell.anchor);
-    const Decoded<Real> predicted =
-        decoder_of(heads, at.head)(box_channels(heads.logits(at)), {anchor[0], anchor[1]}, 0, 0);
+    const float* anchor = anchors + 2 * (heads.scale[at.head].first_anchor + at.cell.anchor);
+    const Decoded<Real> predicted = decoder(box_channels(heads.logits(at)), {anchor[0], anchor[1]}, 0, 0);
     Real loss = 0, quality = 0;
     Box<Real> slope = {};
     for (int entry = last; entry != kNone; entry = state.previous_entry[entry]) {
@@ -93,28 +109,6 @@ struct RatioRecipe : RecipeBase<T> {
   }
 
  private:
-  RatioRecipe(const Heads<T>& all_heads, const LossCall& call, const Options& options)
-      : Base(all_heads, call, all_heads.count * all_heads.head[0].anchors * int(options.cells)),
-        anchors(call.cell_anchors.as<float>()),
-        cells(int(options.cells)),
-        anchors_per_head(heads.head[0].anchors),
-        ratio_limit(float(options.ratio_limit)),
-        epsilon(Real(options.epsilon)),
-        iou_share(Real(options.iou_share)),
-        positive_target(Real(options.positive_target)),
-        negative_target(Real(options.negative_target)),
-        box_gain(Real(options.box_gain)),
-        class_gain(Real(options.class_gain / heads.classes)),
-        best_iou_wins(options.best_iou_wins != 0),
-        class_focal(focal(options.gamma, options.class_positive_weight)) {
-    this->objectness = focal(options.gamma, options.objectness_positive_weight);
-    std::fill_n(this->weight, int{kParts}, Real(options.total_gain));
-    for (int head = 0; head < heads.count; ++head) {
-      const double anchors_in_head = std::max(double(heads.batch) * heads.head[head].rows, 1.0);
-      this->objectness_scale[head] = Real(options.objectness_gain * options.balance[head] / anchors_in_head);
-    }
-  }
-
   // The recipe ties α = 0.25 to any γ above zero.
   static Focal<Real> focal(double gamma, double positive_weight) {
     if (gamma > 0) return {Real(gamma), Real(0.25), Real(0.75), Real(positive_weight)};
