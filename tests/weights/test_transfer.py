@@ -30,6 +30,21 @@ def test_other_classes_keep_boxes_objectness_and_classes_of_the_same_name(zoo, w
     torch.testing.assert_close(model.blocks[12].state_dict(), pretrained.model.blocks[12].state_dict())
 
 
+def test_classes_are_kept_under_other_spellings(zoo):
+    pretrained = open_pretrained(ZOO_WEIGHTS)
+    pretrained.model.names = ["tvmonitor", "zebra", "traffic light"]
+    model = build(zoo.architecture, names=["Traffic_Light", "triangle", "tv"])
+    pretrained.copy_into(model)
+    assert pretrained.kept_classes(model) == {0: 2, 2: 0}
+    assert head_filters(model)[:, [5, 7]].equal(head_filters(zoo)[:, [7, 5]])
+
+
+def test_equally_many_classes_without_names_go_by_number(zoo_copy):
+    zoo_copy.with_suffix(".names").unlink()
+    model = build(FILES / "zoo.cfg", names=["a", "b", "c"])
+    assert open_pretrained(zoo_copy).kept_classes(model) == {0: 0, 1: 1, 2: 2}
+
+
 def test_numbers_that_stand_in_for_names_do_not_pair_classes(zoo_copy):
     zoo_copy.with_suffix(".names").unlink()
     model = build(FILES / "zoo.cfg", num_classes=2)
@@ -42,6 +57,7 @@ def test_a_backbone_file_fills_the_first_layers(zoo, tmp_path):
     (tmp_path / "zoo.conv.6").write_bytes(ZOO_WEIGHTS.read_bytes()[: 20 + layer_ends(zoo.architecture)[5]])
     model = build(zoo.architecture, num_classes=1)
     assert open_pretrained(tmp_path / "zoo.conv.6").copy_into(model) == [0, 2, 5]
+    assert open_pretrained(tmp_path / "zoo.conv.6").kept_classes(model) == {}
     torch.testing.assert_close(model.blocks[5].state_dict(), zoo.blocks[5].state_dict())
 
 

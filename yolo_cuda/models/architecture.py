@@ -36,6 +36,15 @@ def as_height_width(size: Size) -> tuple[int, int]:
     return height, width
 
 
+def check_size(size: Size, step: int) -> tuple[int, int]:
+    """Returns `size` as (H, W) if both sides are multiples of `step`."""
+    height, width = as_height_width(size)
+    if height % step or width % step:
+        nearest = "x".join(str(max(1, round(side / step)) * step) for side in (height, width))
+        raise InputError(f"size {height}x{width} is not a multiple of {step}; the nearest is {nearest}")
+    return height, width
+
+
 def as_resize(resize: str) -> Resize:
     """Checks the name of a way to fit photos to the input."""
     for known in get_args(Resize):
@@ -140,14 +149,6 @@ class Architecture:
         conv = self.convs[index]
         return conv.filters, self.shapes[index - 1].channels // conv.groups, conv.size, conv.size
 
-    def check_size(self, size: Size) -> tuple[int, int]:
-        """Returns `size` as (H, W) if the network can take it."""
-        height, width = as_height_width(size)
-        if height % self.size_step or width % self.size_step:
-            nearest = "x".join(str(max(1, round(side / self.size_step)) * self.size_step) for side in (height, width))
-            raise InputError(f"size {height}x{width} is not a multiple of {self.size_step}; the nearest is {nearest}")
-        return height, width
-
     def adapted(
         self,
         num_classes: int | None = None,
@@ -171,7 +172,7 @@ class Architecture:
         for (index, head), sizes in zip(self.heads.items(), per_head, strict=True):
             layers[index] = head = replace(head, anchors=sizes)
             layers[index - 1] = replace(self.convs[index - 1], filters=_head_filters(head, num_classes))
-        input_size = self.input_size if size is None else self.check_size(size)
+        input_size = self.input_size if size is None else check_size(size, self.size_step)
         fit = self.resize if resize is None else as_resize(resize)
         return replace(self, layers=tuple(layers), num_classes=num_classes, input_size=input_size, resize=fit)
 

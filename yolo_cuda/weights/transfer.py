@@ -1,12 +1,13 @@
 """Starts a new model from the weights of another, for fine-tuning."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from yolo_cuda.common.class_names import has_names, match_classes
 from yolo_cuda.models.architecture import MAX_CLASSES, Architecture
 from yolo_cuda.models.network import Network
 from yolo_cuda.utils.errors import InputError
@@ -30,27 +31,59 @@ class Pretrained:
         return self.model.architecture if self.model else None
 
     def copy_into(self, model: Network) -> list[int]:
-        """Fills the layers that the two networks share, and returns their indices in `model.blocks`.
+        """Fills the layers that the two networks share. A head keeps its box and objectness filters.
 
-        A head for other classes keeps its box and objectness filters, and those of classes with the same name.
+        Args:
+            model: The network to fill. Of its classes, those of `kept_classes` are filled too.
+
+        Returns:
+            The indices in `model.blocks` of the filled convolutions.
         """
         target = model.architecture
-        if self.model is None:
-            source, state = _read_undescribed(self.path, target)
-            names: Sequence[str | None] = model.names if source == target else [None] * source.num_classes
-        else:
-            source, state, names = self.model.architecture, self.model.state_dict(), self.model.names
-        shared = [index for index in _shared_convs(source, target) if f"blocks.{index}.conv.weight" in state]
-        if 2 * len(shared) < min(len(source.convs), len(target.convs)) and self.model is not None:
-            raise InputError(f"{self.path}: these weights are for another network; only {len(shared)} layers match")
+        source, shared = self._overlap(target)
+        state = self.model.state_dict() if self.model else read_weights(self.path, source, last_layer=shared[-1])
+        classes = self.kept_classes(model)
         for index in shared:
-            rows = _head_rows(source, names, model, index + 1) if index + 1 in target.heads else None
+            rows = _head_rows(source, target, index + 1, classes) if index + 1 in target.heads else None
             _copy_block(state, model, index, rows)
         return shared
 
+    def kept_classes(self, model: Network) -> dict[int, int]:
+        """Says which classes `copy_into` fills.
+
+        Args:
+            model: The network to fill.
+
+        Returns:
+            For each of its labels that is filled, the label in these weights.
+        """
+        source, shared = self._overlap(model.architecture)
+        names = self.model.names if self.model else [*map(str, range(source.num_classes))]
+        if not any(index + 1 in model.architecture.heads for index in shared):
+            return {}
+        # Without names, only an equal count suggests that the classes are the same.
+        if not (has_names(names) and has_names(model.names)) and len(names) != len(model.names):
+            return {}
+        return {ours: theirs for ours, theirs in enumerate(match_classes(model.names, names)) if theirs >= 0}
+
+    def _overlap(self, target: Architecture) -> tuple[Architecture, list[int]]:
+        """The network of these weights, and the convolutions that they can fill in `target`."""
+        if self.model is None:
+            return _infer_from_size(self.path, target)
+        source = self.model.architecture
+        shared = _shared_convs(source, target)
+        if 2 * len(shared) < min(len(source.convs), len(target.convs)):
+            raise InputError(f"{self.path}: these weights are for another network; only {len(shared)} layers match")
+        return source, shared
+
 
 def open_pretrained(weights: PathLike, cfg: PathLike | None = None) -> Pretrained:
-    """Opens a checkpoint, Darknet weights, a backbone such as `darknet53.conv.74`, or an official name."""
+    """Opens weights to start a model from.
+
+    Args:
+        weights: A checkpoint, Darknet weights, a backbone such as `darknet53.conv.74`, or an official name.
+        cfg: The network of Darknet weights, as for `load`.
+    """
     path = locate_weights(weights)
     if is_checkpoint(path):
         return Pretrained(path, read_checkpoint(path, extra_tensors=False).model)
@@ -59,12 +92,12 @@ def open_pretrained(weights: PathLike, cfg: PathLike | None = None) -> Pretraine
     return Pretrained(path, load(path, cfg) if whole else None)
 
 
-def _read_undescribed(path: Path, target: Architecture) -> tuple[Architecture, dict[str, Tensor]]:
-    """Reads a file that holds the target's first layers, or all of them for some number of classes."""
+def _infer_from_size(path: Path, target: Architecture) -> tuple[Architecture, list[int]]:
+    """For a file that holds the target's first layers, or all of them for some number of classes."""
     header, size = measure_weights(path)
-    for index, end in layer_ends(target).items():
-        if end == size:
-            return target, read_weights(path, target, last_layer=index)
+    ends = layer_ends(target)
+    if size in ends.values():
+        return target, [index for index, end in ends.items() if end <= size]
     one, two = (payload_bytes(target.adapted(count)) for count in (1, 2))
     more_classes, left_over = divmod(size - one, two - one)
     if left_over or not 0 <= more_classes < MAX_CLASSES:
@@ -72,8 +105,7 @@ def _read_undescribed(path: Path, target: Architecture) -> tuple[Architecture, d
             f"{path}: its {header + size} bytes are neither this model ({header + payload_bytes(target)} bytes), "
             "nor its first layers, nor the same model with other classes"
         )
-    source = target.adapted(1 + more_classes)
-    return source, read_weights(path, source)
+    return target.adapted(1 + more_classes), list(ends)
 
 
 def _shared_convs(source: Architecture, target: Architecture) -> list[int]:
@@ -93,19 +125,12 @@ def _shared_convs(source: Architecture, target: Architecture) -> list[int]:
     return shared
 
 
-def _head_rows(source: Architecture, names: Sequence[str | None], model: Network, head: int) -> dict[int, int]:
-    """For each filter of the model's head that has a counterpart, the source's filter."""
-    theirs, ours = source.heads[head], model.architecture.heads[head]
-    fields = {field: field for field in range(5)}
-    if list(names) == model.names:
-        labels = dict(enumerate(range(len(names))))
-    else:
-        known = {name: label for label, name in enumerate(names) if name != str(label)}  # a number is no name
-        labels = {label: known[name] for label, name in enumerate(model.names) if name in known}
-    fields |= {5 + label: 5 + counterpart for label, counterpart in labels.items()}
+def _head_rows(source: Architecture, target: Architecture, head: int, classes: dict[int, int]) -> dict[int, int]:
+    """For each filter of the target's head that has a counterpart, the source's filter."""
+    fields = {field: field for field in range(5)} | {5 + ours: 5 + theirs for ours, theirs in classes.items()}
     return {
-        anchor * (5 + len(model.names)) + field: anchor * (5 + len(names)) + counterpart
-        for anchor in range(min(len(theirs.anchors), len(ours.anchors)))
+        anchor * (5 + target.num_classes) + field: anchor * (5 + source.num_classes) + counterpart
+        for anchor in range(min(len(source.heads[head].anchors), len(target.heads[head].anchors)))
         for field, counterpart in fields.items()
     }
 
