@@ -12,7 +12,7 @@ import typer
 
 from yolo_cuda.cli import options
 from yolo_cuda.cli.terminal import print_error
-from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.errors import InputError, raise_error
 from yolo_cuda.utils.files import refuse_overwriting, unused_folder
 from yolo_cuda.utils.text import plain
 
@@ -51,11 +51,11 @@ def detect(
 ) -> None:
     """Find objects in photos, videos or a camera's picture."""
     from yolo_cuda.engine.detection.detector import Detector
+    from yolo_cuda.engine.detection.files import find_inputs
     from yolo_cuda.engine.detection.outputs import OutputFolder, json_list
-    from yolo_cuda.engine.detection.sources import find_inputs
 
     _quiet_decoders()
-    inputs = find_inputs(sources, skip=out or RUNS)
+    inputs = find_inputs(sources, out or RUNS, raise_error)
     if json:
         refuse_overwriting(json, [*(item for item in inputs if isinstance(item, Path)), weights, cfg, names])
     detector = Detector(
@@ -125,11 +125,9 @@ class _Report:
     """Prints each photo's detections, and each video's totals."""
 
     def __init__(self, progress: "Progress", inputs: Iterable[Path | int]) -> None:
-        from yolo_cuda.engine.detection.sources import count_images
-
         self.images = self.detections = self.failures = 0
         self.interrupted = False
-        self._progress, self._task = progress, progress.add_task("detecting", total=count_images(inputs))
+        self._progress, self._task = progress, progress.add_task("detecting", total=None)
         self._start = time.perf_counter()
         self._video: tuple[str, int] | None = None
         self._video_totals: Counter[str] = Counter()

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A file or setting cannot be used. The message is one line that names it and the cause."""
 
 
+class SkippedWarning(UserWarning):
+    """Something that may hold pictures or sound was passed over. The message is one line that names it."""
+
+
 def raise_error(error: Exception) -> None:
     """The `OnError` that stops at the first fault."""
     raise error

@@ -1,35 +1,69 @@
 """What `Detector` found in one image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from yolo_cuda.media.images import draw_boxes, read_photo, write_photo
-from yolo_cuda.media.video import read_frame
+from yolo_cuda.media.drawing import draw_boxes
+from yolo_cuda.media.frames import read_frames
+from yolo_cuda.media.photos import read_photo, write_photo
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import PathLike, is_same_file
 
 
 @dataclass(eq=False)
 class Result:
-    """Detections by falling score, as CPU tensors."""
+    """Detections by falling score, as CPU tensors.
 
-    boxes: Tensor  # [n, 4] float32: x1, y1, x2, y2 in the upright image's pixels, clipped to it
-    scores: Tensor  # [n] float32
-    labels: Tensor  # [n] int64, indices into `names`
+    Attributes:
+        boxes: `[n, 4]` float32: x1, y1, x2, y2 in the upright image's pixels, clipped to it.
+        scores: `[n]` float32.
+        labels: `[n]` int64 indices into `names`.
+        names: The model's class names.
+        size: The image's (H, W).
+        source: The file or the camera's number, or None for an image in memory.
+        frame: The number of the frame or page, counted from 0, or None for a photo.
+        time: When a player shows the frame, in seconds from the start.
+        duration: For how many seconds it does.
+    """
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
     names: Sequence[str] = field(repr=False)
-    size: tuple[int, int]  # the image's (H, W)
-    source: Path | int | None = None  # a file or a camera's number
-    frame: int | None = None  # counted from 0, for a video or camera
+    size: tuple[int, int]
+    source: Path | int | None = None
+    frame: int | None = None
     fps: float | None = field(default=None, repr=False)
-    pixels: np.ndarray | None = field(default=None, repr=False)
+    pixels: np.ndarray | None = field(default=None, repr=False)  # None once `image` has been let go
+    time: float | None = None
+    duration: float | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def __getitem__(self, index: Any) -> Self:
+        """Selects detections, as in `result[result.scores > 0.5]`.
+
+        Args:
+            index: A mask, indices, a slice or one index; masks and indices may be tensors, arrays or lists.
+
+        Returns:
+            A result for the same image with only those detections.
+        """
+        if isinstance(index, Tensor):
+            index = index.numpy(force=True)
+        rows = torch.from_numpy(np.atleast_1d(np.arange(len(self))[index]).copy())
+        if rows.ndim != 1:
+            raise IndexError(f"an index into detections must have one dimension, got {rows.ndim}")
+        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
 
     @property
     def image(self) -> np.ndarray:
@@ -37,10 +71,16 @@ class Result:
         if self.pixels is not None:
             return self.pixels
         assert isinstance(self.source, Path)
-        return read_photo(self.source) if self.frame is None else read_frame(self.source, self.frame)
+        if self.frame is None:
+            return read_photo(self.source)
+        with closing(read_frames(self.source)) as frames:  # from the start: seeking misses the frame in some formats
+            if (frame := next(islice(frames, self.frame, None), None)) is None:
+                raise InputError(f"{self.source}: there is no frame {self.frame}")
+        return frame.image
 
     @property
     def source_name(self) -> str | None:
+        """The source as records and messages name it."""
         if self.source is None:
             return None
         return f"camera {self.source}" if isinstance(self.source, int) else str(self.source)
@@ -50,14 +90,22 @@ class Result:
         return draw_boxes(self.image, self.boxes.numpy(), self.labels.numpy(), self.names, self.scores.numpy())
 
     def save(self, path: PathLike) -> None:
-        """Writes `plot()` as a photo."""
+        """Writes `plot()` as a photo, marked so that it is never taken for training data.
+
+        Args:
+            path: Any file but the original photo. Its ending names the format.
+        """
         if isinstance(self.source, Path) and is_same_file(path, self.source):
             raise InputError(f"{path}: this is the original photo; save under another name")
-        write_photo(path, self.plot())
+        write_photo(path, self.plot(), is_drawing=True)
 
     def to_records(self) -> list[dict[str, Any]]:
         """One JSON-ready dict for each detection."""
-        where = {"image": self.source_name} | ({} if self.frame is None else {"frame": self.frame})
+        where: dict[str, Any] = {"image": self.source_name}
+        if self.frame is not None:
+            where["frame"] = self.frame
+        if self.time is not None:
+            where["time"] = round(self.time, 6)
         rows = zip(self.labels.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)
         return [
             where | {"name": self.names[label], "label": label, "score": round(score, 6), "xyxy": _rounded(box)}

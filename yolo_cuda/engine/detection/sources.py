@@ -1,6 +1,5 @@
 """Turns whatever a user hands to `Detector` into a flat run of files, camera numbers and RGB arrays."""
 
-import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -10,85 +9,49 @@ import numpy as np
 import torch
 from PIL import Image
 
-from yolo_cuda.media.images import is_photo, pil_to_rgb
-from yolo_cuda.media.video import is_video, stated_length
-from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.files import PathLike
+from yolo_cuda.engine.detection.files import MAX_CAMERA, find_files
+from yolo_cuda.media.frames import has_frames
+from yolo_cuda.media.pixels import pil_to_rgb
+from yolo_cuda.utils.errors import InputError, OnError, raise_error
 
 Source = Path | int | np.ndarray
-MAX_CAMERA = 999
 
 
-def flatten_sources(item: Any, borrowed: bool = False) -> Iterator[Source]:
-    """`borrowed` arrays are copied: a generator may refill its buffer while an earlier frame still waits."""
-    if isinstance(item, str | os.PathLike):
-        yield from find_files(item)
-    elif isinstance(item, Image.Image):
-        yield _checked_rgb(pil_to_rgb(item))
-    elif isinstance(item, np.ndarray | torch.Tensor):
-        array = _tensor_to_array(item) if isinstance(item, torch.Tensor) else item
-        for image in array if array.ndim == 4 else [array]:
-            yield _checked_rgb(image.copy() if borrowed else image)
-    elif type(item) is int and 0 <= item <= MAX_CAMERA:
-        yield item
-    elif isinstance(item, Iterable) and not isinstance(item, bytes | bytearray | Mapping):
-        for part in item:
-            yield from flatten_sources(part, borrowed or not isinstance(item, list | tuple))
-    else:
-        kinds = "paths, RGB arrays, PIL images, tensors or a camera's number"
-        raise TypeError(f"images must be {kinds}, got {type(item).__name__}")
+def flatten_sources(images: Any, on_error: OnError = raise_error, bgr: bool = False) -> Iterator[Source]:
+    """Yields the sources in `images` one by one, taking no more from a generator than is asked for.
+
+    Args:
+        images: A path, glob, array, tensor, PIL image or camera's number, or any nesting of iterables of them.
+        on_error: Gets the error of each path that is missing or holds nothing.
+        bgr: Whether arrays and tensors have their channels in OpenCV's order.
+    """
+
+    def flatten(item: Any, borrowed: bool) -> Iterator[Source]:
+        """`borrowed` arrays are copied: a generator may refill its buffer while an earlier frame still waits."""
+        if isinstance(item, str | os.PathLike):
+            yield from find_files(item, on_error=on_error)
+        elif isinstance(item, Image.Image):
+            yield _checked_rgb(pil_to_rgb(item))
+        elif isinstance(item, np.ndarray | torch.Tensor):
+            array = _tensor_to_array(item) if isinstance(item, torch.Tensor) else item
+            for image in array if array.ndim == 4 else [array]:
+                pixels = _checked_rgb(image.copy() if borrowed else image)
+                yield pixels[..., ::-1] if bgr else pixels
+        elif type(item) is int and 0 <= item <= MAX_CAMERA:
+            yield item
+        elif isinstance(item, Iterable) and not isinstance(item, bytes | bytearray | Mapping):
+            for part in item:
+                yield from flatten(part, borrowed or not isinstance(item, list | tuple))
+        else:
+            kinds = "paths, RGB arrays, PIL images, tensors or a camera's number"
+            raise TypeError(f"images must be {kinds}, got {type(item).__name__}")
+
+    return flatten(images, borrowed=False)
 
 
-def find_files(source: PathLike, skip: Path | None = None) -> list[Path]:
-    """A file, or the photos and videos in a folder or glob, in sorted order. Subfolders named `skip` are left out."""
-    path = Path(source)
-    if not os.fspath(source):
-        raise InputError("the source is an empty name")
-    if path.is_dir():
-        found = list(_walk(path, skip and skip.resolve()))
-    elif os.path.lexists(path):
-        return [path]
-    elif glob.escape(str(path)) != str(path):
-        matches = map(Path, sorted(glob.iglob(str(path), recursive=True)))  # noqa: PTH207 (patterns may be absolute)
-        found = [match for match in matches if _is_media(match) and not match.is_dir()]
-    else:
-        raise InputError(f"{source}: no such file or folder{'; URLs are not opened' if '://' in str(source) else ''}")
-    if not found:
-        raise InputError(f"{source}: no photos or videos found")
-    return found
-
-
-def find_inputs(arguments: Iterable[str], skip: Path) -> list[Path | int]:
-    """The files and cameras that command-line arguments name, each once. A number is a camera unless it is a file."""
-    inputs: list[Path | int] = []
-    for argument in arguments:
-        is_camera = argument.isdecimal() and len(argument) <= len(str(MAX_CAMERA)) and not Path(argument).exists()
-        inputs += [int(argument)] if is_camera else find_files(argument, skip)
-    return list(dict.fromkeys(inputs))
-
-
-def count_images(inputs: Iterable[Path | int]) -> int | None:
-    """The number of photos and stated video frames, or None with a camera."""
-    total = 0
-    for item in inputs:
-        if isinstance(item, int):
-            return None
-        total += stated_length(item) if is_video(item) else 1
-    return total
-
-
-def _is_media(path: Path) -> bool:
-    """Hidden files are not: macOS leaves a `._photo.jpg` beside each photo."""
-    return not path.name.startswith(".") and (is_photo(path) or is_video(path))
-
-
-def _walk(folder: Path, skip: Path | None, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
-    ancestors = (*ancestors, folder.resolve())
-    for path in sorted(folder.iterdir()):
-        if not path.is_dir():
-            yield from filter(_is_media, [path])
-        elif not path.name.startswith(".") and path.resolve() not in (skip, *ancestors):
-            yield from _walk(path, skip, ancestors)
+def is_moving(source: Source) -> bool:
+    """Whether this is a source for `read_frames`: a camera, or a file whose content is not one photo."""
+    return isinstance(source, int) or (isinstance(source, Path) and has_frames(source))
 
 
 def _tensor_to_array(tensor: torch.Tensor) -> np.ndarray:

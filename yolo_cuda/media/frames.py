@@ -1,0 +1,129 @@
+"""The frames of videos, cameras, animations and files of several pages, behind one interface."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, ImageFile
+
+from yolo_cuda.media.photos import UnknownFormatError, check_pixel_count, is_photo, open_photo
+from yolo_cuda.media.pixels import JPEG_FORMATS, decode_pixels
+from yolo_cuda.utils.errors import InputError
+
+# With one of these endings, a file that is no video is an error. Other endings are judged by the content.
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".flv", ".3gp", ".gif"}
+)
+MOTION_JPEG_SUFFIXES = (".mjpeg", ".mjpg")  # they start as a photo does
+
+_PAGED_FORMATS = ("TIFF", "HEIF")
+_THUMBNAIL_OR_MASK = 0b101  # in TIFF's NewSubfileType
+
+
+class VideoFrame(NamedTuple):
+    """One picture of several in a file, or from a camera."""
+
+    image: np.ndarray  # [H, W, 3] RGB uint8, as a player shows it
+    number: int  # counted from 0
+    time: float | None = None  # seconds from the start; pages have none
+    duration: float | None = None
+
+
+def has_frames(path: Path) -> bool:
+    """Whether a file is one for `read_frames` rather than `read_photo`, which then name any fault in it."""
+    if path.suffix.lower() in MOTION_JPEG_SUFFIXES:
+        return True
+    try:
+        with open_photo(path) as (image, _):
+            return len(_pages(image)) > 1
+    except UnknownFormatError:
+        return not is_photo(path) or _is_video(path)
+    except (InputError, OSError):
+        return False
+
+
+def is_readable(path: Path) -> bool:
+    """Whether the content is that of a photo or a video, whatever the name."""
+    return _is_picture(path) or _is_video(path)
+
+
+def read_frames(source: Path | int) -> Generator[VideoFrame, None, None]:
+    """Yields the frames of a file or camera in order.
+
+    Args:
+        source: A video, an animation, a file of several pages, or a camera's number.
+
+    Raises:
+        InputError: If the source cannot be opened or, after all its good frames, if it is damaged or cut short.
+    """
+    if isinstance(source, int):
+        from yolo_cuda.media.ffmpeg.camera import read_camera
+
+        yield from read_camera(source)
+    elif _is_picture(source):
+        yield from _read_pages(source)
+    else:
+        from yolo_cuda.media.ffmpeg.reader import read_video
+
+        yield from read_video(source)
+
+
+def stated_length(path: Path) -> int:
+    """The number of frames to expect, for a progress bar. It is 1 where the name or the header promises no more."""
+    if path.suffix.lower() not in VIDEO_SUFFIXES:
+        return 1
+    try:
+        from yolo_cuda.media.ffmpeg.container import estimate_frames
+
+        return max(1, estimate_frames(path))
+    except (InputError, OSError):
+        return 1
+
+
+def _is_picture(path: Path) -> bool:
+    try:
+        with open_photo(path):
+            return path.suffix.lower() not in MOTION_JPEG_SUFFIXES
+    except (InputError, OSError):
+        return False
+
+
+def _is_video(path: Path) -> bool:
+    try:
+        from yolo_cuda.media.ffmpeg.container import open_video
+
+        with open_video(path):
+            return True
+    except (InputError, OSError):
+        return False
+
+
+def _pages(image: ImageFile.ImageFile) -> list[int]:
+    """The pictures that a viewer shows. Those behind a JPEG's first are previews, depth maps and the like."""
+    if image.format in JPEG_FORMATS or not getattr(image, "is_animated", False):
+        return [0]
+    pages = []
+    for page in range(image.n_frames):  # type: ignore[attr-defined]
+        if image.format == "TIFF":
+            image.seek(page)
+            if image.getexif().get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
+                continue
+        pages.append(page)
+    return pages
+
+
+def _read_pages(path: Path) -> Generator[VideoFrame, None, None]:
+    with open_photo(path) as (image, file):
+        time = 0.0
+        for number, page in enumerate(_pages(image)):
+            image.seek(page)
+            check_pixel_count(*image.size)
+            pixels = decode_pixels(image, file)
+            if image.format in _PAGED_FORMATS:
+                yield VideoFrame(pixels, number)
+                continue
+            milliseconds = image.info.get("duration", 0)
+            duration = milliseconds / 1000 if milliseconds > 10 else 0.1  # as browsers slow down such animations
+            yield VideoFrame(pixels, number, time, duration)
+            time += duration
