@@ -1,6 +1,6 @@
 import pytest
 
-from yolo_cuda.common.class_names import match_classes
+from yolo_cuda.common.class_names import match_classes, read_names, without_spacing
 
 DARKNET = ["motorbike", "aeroplane", "sofa", "pottedplant", "diningtable", "tvmonitor"]
 COCO = ["motorcycle", "airplane", "couch", "potted plant", "dining table", "tv"]
@@ -29,3 +29,19 @@ def test_classes_go_by_name_and_by_number_only_without_names(names, others, expe
 
 def test_of_a_repeated_name_the_class_in_use_is_taken():
     assert match_classes(["cell"], ["cell", "cell"], used=[0]) == [0]
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "compact"),
+    [
+        ("cat\n\ndog\nbird\n\n", ["cat", "1", "dog", "bird"], ["cat", "1", "dog", "bird"]),
+        ("cat \r\n\r\ndog\r\n\r\nbird", ["cat", "1", "dog", "3", "bird"], ["cat", "dog", "bird"]),
+        ("\ncat\ndog", ["0", "cat", "dog"], ["cat", "dog"]),
+        ("0\n1\n", ["0", "1"], ["0", "1"]),
+        (" \n", [], []),
+    ],
+)
+def test_a_blank_line_holds_its_number(text, names, compact, tmp_path):
+    (tmp_path / "classes.txt").write_bytes(text.encode())
+    assert read_names(tmp_path / "classes.txt") == names
+    assert without_spacing(names) == compact

@@ -19,6 +19,15 @@ Names = Annotated[str | None, typer.Option("--names", metavar="FILE", help="Clas
 Size = Annotated[
     str | None, typer.Option("--size", metavar="N|HxW", help="Input size in pixels.", show_default="the model's")
 ]
+Resize = Annotated[
+    str | None,
+    typer.Option(
+        "--resize",
+        metavar="letterbox|stretch",
+        help="How photos are brought to the input size.",
+        show_default="the model's",
+    ),
+]
 Device = Annotated[
     str | None,
     typer.Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N.", show_default="the GPU if there is one"),
@@ -51,10 +60,10 @@ def out_option(command: str) -> Any:
     return typer.Option(metavar="DIR", help="Where results go.", show_default=f"a new runs/{command} folder")
 
 
-def parse_size(text: str | None) -> tuple[int, int] | None:
-    """Reads `N` or `HxW` as (H, W)."""
+def parse_size(text: str | None) -> int | tuple[int, int] | None:
+    """Reads `N` as a number, and `HxW` as (H, W)."""
     if text is None:
         return None
     if not (match := re.fullmatch(r"(\d{1,9})(?:\s*[xX×]\s*(\d{1,9}))?", text.strip())):
         raise InputError(f"--size must be N or HxW, such as 416 or 320x608, got {text!r}")
-    return int(match[1]), int(match[2] or match[1])
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])

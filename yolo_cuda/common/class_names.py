@@ -1,13 +1,34 @@
-"""Which classes of one list are those of another: a model's and a dataset's, or those of two datasets."""
+"""Lists of class names: reading one from a file, and which classes of one list are those of another."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+from yolo_cuda.utils.files import PathLike, read_text
+
+MAX_NAMES_BYTES = 1 << 20
 
 # Darknet's coco.names against COCO. Its other two spellings, pottedplant and diningtable, only lack a space.
 _SYNONYMS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
 # Only between words: "A-" is not "A", and "1-5" is not "15".
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_./-]+(?=[^\W_])|(?<=\d)[\s_./-]+(?=[^\W\d_])")
+
+
+def read_names(path: PathLike) -> list[str]:
+    """One name on each line. Darknet numbers classes by line, so a blank line is a class that has only its number."""
+    lines = read_text(path, MAX_NAMES_BYTES).rstrip().split("\n")
+    return [line.strip() or str(label) for label, line in enumerate(lines)] if any(lines) else []
+
+
+def without_spacing(names: Sequence[str]) -> list[str]:
+    """The names from `read_names` without blank lines that may be mere layout: at the top, or after every name.
+
+    Only the caller can tell whether they are, from the number of classes or from the labels in use.
+    """
+    lines = [label for label, name in enumerate(names) if name != str(label)]
+    is_even = len({after - before for before, after in pairwise(lines)}) <= 1
+    return [names[label] for label in lines] if lines and is_even and lines[-1] == len(names) - 1 else list(names)
 
 
 def name_key(name: str) -> str:

@@ -25,7 +25,13 @@ class AnchorFit(NamedTuple):
 def kmeans_anchors(wh: Any, k: int = 9, seed: int = 0) -> Tensor:
     """`[k, 2]` anchors, smallest area first, by k-means over `[N, 2]` box sizes with distance 1 − IoU.
 
-    Boxes without area are left out. Where there are fewer than `k` different sizes, some anchors repeat.
+    Args:
+        wh: Widths and heights, as a tensor, an array or lists. Boxes without area are left out.
+        k: The number of anchors. Where there are fewer different sizes, some anchors repeat.
+        seed: Settles the first guesses.
+
+    Returns:
+        A float32 tensor on the CPU, in the unit of `wh`.
     """
     sizes = torch.as_tensor(wh).detach().to("cpu", torch.float64).numpy()
     if sizes.ndim != 2 or sizes.shape[1] != 2:
@@ -48,10 +54,11 @@ def measure_fit(sizes: np.ndarray, anchors: Any) -> AnchorFit:
     return AnchorFit(float(best.mean()), float((best >= RECALL_IOU).mean()))
 
 
-def letterboxed_sizes(split: Split, size: tuple[int, int]) -> np.ndarray:
-    """`[M, 2]` widths and heights of a split's boxes, in pixels of an input of `size` (H, W)."""
+def letterboxed_sizes(split: Split, size: tuple[int, int], stretch: bool = False) -> np.ndarray:
+    """`[M, 2]` widths and heights of a split's boxes in an input of `size` (H, W), which photos may `stretch` to."""
     boxes, owners = split.training_boxes()
-    photos = split.sizes * (size[::-1] / split.sizes).min(axis=1, keepdims=True)
+    scales = size[::-1] / split.sizes
+    photos = split.sizes * (scales if stretch else scales.min(axis=1, keepdims=True))
     return (boxes[:, 2:4] - boxes[:, :2]) * photos[owners]
 
 
