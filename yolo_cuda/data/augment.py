@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 TILES = 4  # top left, top right, bottom left, bottom right
 MIN_SIDE = 1.0  # input pixels
-MIN_VISIBLE = 0.5  # of each side: people rarely label slivers, so learning them brings false alarms at the edges
+# A cut box is kept if this share of each side is in view. People rarely label slivers, so learning them brings false
+# alarms at the edges. But much less of a large object is still plain to see, and must not be taught as background.
+MIN_VISIBLE = 0.5
+PLAINLY_VISIBLE = 0.15  # of the input's longer side
 
 _IS_FAR_TILE = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], dtype=bool)  # [tile, axis]
 _YIQ_FROM_RGB = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -19,17 +22,34 @@ _YIQ_FROM_RGB = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211
 
 @dataclass(frozen=True)
 class Augmentation:
-    """How far each property may vary. With all at zero a photo is only letterboxed."""
+    """How far each property may vary. With all at zero a photo is only fitted to the input.
 
-    scale: float = 0.0  # zoom by a factor between 1 / (1 + scale) and 1 + scale
-    aspect: float = 0.0  # likewise for width / height
-    shift: float = 0.0  # fraction of the tile
-    flip: float = 0.0  # probability, left to right
-    flip_vertical: float = 0.0  # probability
-    mosaic: float = 0.0  # probability
-    hue: float = 0.0  # fraction of the colour circle
-    saturation: float = 0.0  # a factor, as for scale
-    value: float = 0.0  # a factor, as for scale
+    Args:
+        scale: Zooms by a factor between 1 / (1 + scale) and 1 + scale.
+        aspect: Likewise for width / height.
+        shift: Shifts by up to this share of the input.
+        flip: The chance of a flip left to right.
+        flip_vertical: The chance of a flip upside down.
+        mosaic: The chance that an image is made from four photos of its batch.
+        hue: Turns the hue by up to this share of the colour circle.
+        saturation: A factor, as for `scale`.
+        value: A factor for the brightness, as for `scale`.
+    """
+
+    scale: float = 0.0
+    aspect: float = 0.0
+    shift: float = 0.0
+    flip: float = 0.0
+    flip_vertical: float = 0.0
+    mosaic: float = 0.0
+    hue: float = 0.0
+    saturation: float = 0.0
+    value: float = 0.0
+
+
+DEFAULT_AUGMENTATION = Augmentation(
+    scale=0.25, aspect=0.15, shift=0.1, flip=0.5, mosaic=0.5, hue=0.015, saturation=0.4, value=0.25
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +65,11 @@ class Layout:
 
 
 def draw_layout(
-    photo_sizes: NDArray[np.integer], size: tuple[int, int], limits: Augmentation, rng: np.random.Generator
+    photo_sizes: NDArray[np.integer],
+    size: tuple[int, int],
+    limits: Augmentation,
+    rng: np.random.Generator,
+    stretch: bool = False,
 ) -> Layout:
     """A random layout at input `size` (H, W) for photos of `photo_sizes` ([B, 2] of width, height)."""
     count, canvas = len(photo_sizes), np.array(size[::-1])
@@ -53,10 +77,10 @@ def draw_layout(
     centre = np.where(is_mosaic, rng.uniform(0.25, 0.75, (count, 2)) * canvas, canvas).astype(np.int64)
     source = np.column_stack([np.arange(count), *(rng.permutation(count) for _ in range(TILES - 1))])
 
-    letterboxed = photo_sizes * (canvas / photo_sizes).min(axis=1, keepdims=True)
+    fitted = canvas * (np.ones((count, 2)) if stretch else filled_share(photo_sizes, size))
     zoom = _factor(rng, limits.scale, (count, TILES, 1))
-    stretch = _factor(rng, limits.aspect, (count, TILES, 1)) ** np.array([0.5, -0.5])
-    extent = letterboxed[source] * zoom * stretch
+    aspect = _factor(rng, limits.aspect, (count, TILES, 1)) ** np.array([0.5, -0.5])
+    extent = fitted[source] * zoom * aspect
 
     low, high = _tile_bounds(centre, canvas)
     # A tile of a mosaic may show any part of its photo. A whole image stays near the middle, as at detection time.
@@ -64,6 +88,12 @@ def draw_layout(
     middle = (low + high) / 2 + freedom * rng.uniform(-1, 1, extent.shape)
     extent = np.where(rng.random(extent.shape) < (limits.flip, limits.flip_vertical), -extent, extent)
     return Layout(size, source, middle - extent / 2, extent, centre, _colour_matrices(rng, limits, count))
+
+
+def filled_share(photo_sizes: NDArray[np.integer], size: tuple[int, int]) -> NDArray[np.float64]:
+    """`[N, 2]`: how much of the width and of the height of an input of `size` (H, W) each letterboxed photo fills."""
+    shares = photo_sizes / np.array(size[::-1])
+    return shares / shares.max(axis=1, keepdims=True)
 
 
 def place_boxes(layout: Layout, boxes: list[NDArray[np.float32]]) -> NDArray[np.float32]:
@@ -78,7 +108,8 @@ def place_boxes(layout: Layout, boxes: list[NDArray[np.float32]]) -> NDArray[np.
     corners = np.sort(origin + rows[:, :4].reshape(-1, 2, 2) * extent, axis=1)
     visible = corners.clip(low[tile], high[tile])
     whole_sides, sides = corners[:, 1] - corners[:, 0], visible[:, 1] - visible[:, 0]
-    keep = (sides >= np.maximum(MIN_VISIBLE * whole_sides, MIN_SIDE)).all(axis=1)
+    needed = np.minimum(MIN_VISIBLE * whole_sides, PLAINLY_VISIBLE * canvas.max())
+    keep = (sides >= np.maximum(needed, MIN_SIDE)).all(axis=1)
     targets = np.column_stack([tile // TILES, rows[:, 4], visible.mean(axis=1) / canvas, sides / canvas])
     return targets[keep].astype(np.float32)
 

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-import cv2
 import numpy as np
+from PIL import Image, ImageDraw
 
-from yolo_cuda.media.images import write_photo
+from yolo_cuda.media.photos import write_photo
 
 NAMES = ("circle", "square", "triangle")
 _MAX_SHAPES = 5
+_OVERSAMPLING = 4  # Pillow does not smooth the edges of polygons
 _ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 _OUTLINES = (  # within the square from -1 to 1
     np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]),
@@ -32,7 +33,8 @@ def write_shapes(folder: Path, counts: dict[str, int], side: int, seed: int = 0)
 
 
 def _draw(side: int, rng: np.random.Generator) -> tuple[np.ndarray, str]:
-    photo = cv2.resize(rng.integers(10, 100, (5, 5, 3), np.uint8), (side, side), interpolation=cv2.INTER_CUBIC)
+    ground = Image.fromarray(rng.integers(10, 100, (5, 5, 3), np.uint8)).resize((side, side), Image.Resampling.BICUBIC)
+    canvas = ground.resize((_OVERSAMPLING * side,) * 2, Image.Resampling.NEAREST)
     placed: list[tuple[np.ndarray, float]] = []
     labels = ""
     for _ in range(_MAX_SHAPES):
@@ -42,7 +44,7 @@ def _draw(side: int, rng: np.random.Generator) -> tuple[np.ndarray, str]:
             continue
         placed.append((centre, radius))
         label, colour = rng.integers(len(NAMES)), rng.permutation([255, *rng.integers(60, 256, 2)])
-        sixteenths = ((centre + radius * _OUTLINES[label]) * side - 0.5) * 16
-        cv2.fillConvexPoly(photo, sixteenths.round().astype(np.int32), colour.tolist(), cv2.LINE_AA, shift=4)
+        outline = (centre + radius * _OUTLINES[label]) * canvas.width
+        ImageDraw.Draw(canvas).polygon(outline.ravel().tolist(), tuple(colour.tolist()))
         labels += f"{label} {centre[0]:.5f} {centre[1]:.5f} {2 * radius:.5f} {2 * radius:.5f}\n"
-    return photo, labels
+    return np.asarray(canvas.reduce(_OVERSAMPLING)), labels

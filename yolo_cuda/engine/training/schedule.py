@@ -7,7 +7,8 @@ from dataclasses import fields, replace
 import numpy as np
 
 from yolo_cuda.data.augment import Augmentation
-from yolo_cuda.data.loader import BatchOrder, shuffled
+from yolo_cuda.data.loader import BatchOrder
+from yolo_cuda.data.sampler import BatchSampler
 from yolo_cuda.engine.training.settings import Settings
 from yolo_cuda.engine.training.team import Team
 from yolo_cuda.models import Architecture
@@ -47,10 +48,10 @@ class Schedule:
 
     def orders(self, first_step: int, team: Team) -> Iterator[BatchOrder]:
         """This process's batches, `accumulate` of them for each step."""
-        seed, length = self._settings.seed, self.steps_per_epoch * self.photos_per_step
+        seed = self._settings.seed
         for step in range(first_step, self.steps):
             epoch, within = divmod(step, self.steps_per_epoch)
-            photos = shuffled(self._photos, length, seed, epoch)
+            photos = BatchSampler(np.ones((self._photos, 2)), (1, 1), self.photos_per_step, seed).epoch(epoch)
             shares = photos.reshape(self.steps_per_epoch, self._settings.accumulate, team.size, -1)[
                 within, :, team.rank
             ]

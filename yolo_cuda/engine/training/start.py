@@ -1,6 +1,5 @@
 """The data and the model that a run starts from."""
 
-import math
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -59,7 +58,6 @@ def first_model(settings: Settings, data: Data, display: Display) -> Network:
 
     torch.manual_seed(settings.seed)
     model = build(architecture, names=data.names)
-    _calm_heads(model)
     filled = pretrained.copy_into(model) if pretrained else []
     if pretrained:
         display.say(f"{pretrained.path}: starts {len(filled)} of the {len(architecture.convs)} convolutions")
@@ -80,25 +78,5 @@ def _with_anchors(architecture: Architecture, split: Split, settings: Settings, 
         then = measure_fit(sizes, fitted).mean_iou
         if settings.anchors == "fit" or then >= now + MIN_GAIN:
             display.say(f"Anchors refitted: mean IoU with the boxes rises from {now:.2f} to {then:.2f}")
-            return architecture.adapted(anchors=_dealt_to_heads(fitted, architecture))
+            return architecture.adapted(anchors=fitted)
     return architecture
-
-
-def _dealt_to_heads(anchors: list[list[float]], architecture: Architecture) -> list[list[list[float]]]:
-    """Smallest first to the finest head. Each head keeps its number of anchors."""
-    spec, left = architecture.spec, iter(anchors)
-    finest_first = sorted(range(len(spec.strides)), key=spec.strides.__getitem__)
-    dealt = {head: [next(left) for _ in spec.anchors[head]] for head in finest_first}
-    return [dealt[head] for head in range(len(dealt))]
-
-
-@torch.no_grad()
-def _calm_heads(model: Network) -> None:
-    """Starts each prediction at its anchor, and each of C classes at 1 / C."""
-    classes = model.spec.num_classes
-    prior = min(1 / classes, 0.99)
-    for conv in model.head_convs():
-        conv.weight.mul_(0.1)
-        if conv.bias is not None:
-            bias = conv.bias.view(-1, 5 + classes)
-            bias[:, :4], bias[:, 5:] = 0, math.log(prior / (1 - prior))
