@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
-# On a machine with a GPU: builds for that GPU, runs the GPU tests, compute-sanitizer and the benchmarks, and prints one
-# table. Needs no network, but the packages of `.[test]`. Logs and results go to $OUT (default build/gpu-check).
-# The steps' time limits add up to under 8 minutes. Arguments go to the benchmarks: for example, -k nms --wide.
+# On a machine with a GPU: builds for that GPU, then runs the self-check, the GPU tests, the commands on real photos,
+# compute-sanitizer and the benchmarks, one at a time. Whatever fails or stops it, it ends with a table of what it has.
+# Needs no network, but the packages of `.[test]`. Arguments go to the benchmarks: for example, -k nms --wide.
+#   OUT     where logs and results go (build/gpu-check)
+#   BUDGET  seconds for all steps together (560); a step that no longer fits is listed as not run
+#   STEPS   a pattern that selects steps after the build, such as 'tests|memcheck' (all)
 set -uo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,44 +16,62 @@ done
 TORCH_CUDA_ARCH_LIST=$(python -c 'import torch; print("%d.%d" % torch.cuda.get_device_capability())' 2>/dev/null) ||
   { echo "torch finds no GPU" >&2; exit 1; }
 export TORCH_CUDA_ARCH_LIST
-mkdir -p "$out" && rm -f "$out"/*.verdict "$out/results.json"
+scratch=$(mktemp -d)
+mkdir -p "$out" && rm -f "$out/results.json"
+printf '| step | result | time | last line |\n| --- | --- | --- | --- |\n' > "$out/steps.md"
+
+finish() {
+  rm -rf "$scratch"
+  [ -s "$out/results.json" ] && python -m bench.report "$out/results.json"
+  echo && cat "$out/steps.md"
+  ! grep -q '| FAILED' "$out/steps.md" || exit 1
+}
+trap finish EXIT
+trap 'kill $(jobs -p) 2> /dev/null; echo "| stopped | FAILED | | |" >> "$out/steps.md"; exit' INT TERM
 
 # step NAME SECONDS COMMAND...
 step() {
-  local name=$1 limit=$2 started=$SECONDS verdict=passed
-  timeout --signal=INT --kill-after=5 "$limit" "${@:3}" > "$out/$name.log" 2>&1
-  case $? in
-    0) ;;
-    124 | 137) verdict="FAILED: out of time" ;;
-    *) verdict=FAILED ;;
-  esac
-  if [ "$3" = compute-sanitizer ]; then
-    command -v compute-sanitizer > /dev/null || verdict="not run: compute-sanitizer is not installed"
-    grep -qiE 'device not supported|failed to initialize' "$out/$name.log" && verdict="not run: it refused the device"
+  local name=$1 limit=$2 started=$SECONDS left=$((${BUDGET:-560} - SECONDS)) verdict=passed log=$out/$1.log
+  [[ $name = build || $name =~ ${STEPS:-.} ]] || return 0
+  : > "$log"
+  if ((left < 10)); then
+    verdict="not run: no time left; use STEPS=$name"
+  elif ! command -v "$3" > /dev/null; then
+    verdict="not run: $3 is not installed"
+  else
+    # After an interrupt, pytest still prints its failures and writes the timings that it has.
+    timeout --signal=INT --kill-after=10 $((limit < left ? limit : left)) "${@:3}" > "$log" 2>&1 &
+    wait $!  # in the background, or a signal would have to wait for the step
+    case $? in
+      0) ;;
+      124 | 137) verdict="FAILED: out of time" ;;
+      *) verdict=FAILED ;;
+    esac
+    grep -qiE '^=+ .*(device not supported|failed to initialize)' "$log" && verdict="not run: it refused the device"
   fi
-  echo "| $name | $verdict | $((SECONDS - started)) s | $(tail -n 1 "$out/$name.log" | cut -c 1-90) |" > "$out/$name.verdict"
-  [[ $verdict != FAILED* ]]
+  echo "| $name | $verdict | $((SECONDS - started)) s | $(tail -n 1 "$log" | cut -c 1-90) |" | tee -a "$out/steps.md"
+  [[ $verdict = passed ]]
 }
 
-if CUDAFLAGS="-lineinfo -Xptxas -v" step 1-build 70 python setup.py build_ext --inplace; then
-  YOLO_CUDA_HUGE=1 step 2-kernel-tests 150 python -m pytest -q tests/ops -k "cuda and not emulated" &
-  step 2-other-tests 150 python -m pytest -q tests --ignore tests/ops --ignore tests/test_docs.py &
-  for tool in memcheck racecheck initcheck synccheck; do
-    # Without the caching allocator each tensor is an allocation of its own, so that overruns show. initcheck must see
-    # torch's kernels too, because they write our inputs.
-    only_ours=(--kernel-name kns=yolo)
-    [ $tool = initcheck ] && only_ours=()
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "3-$tool" 150 compute-sanitizer --tool $tool --error-exitcode 1 "${only_ours[@]}" \
-      python -m pytest -q tests/ops/test_{decode,loss,ratio_loss,nms,postprocess,norm_act}.py \
-      -k "cuda and (edges or box_counts or shapes or test_sizes)" &
-  done
-  wait
-  # Whole-model compilation alone takes minutes.
-  [ $# -gt 0 ] || set -- -k "not (model and compile)"
-  step 4-benchmarks 240 python -m pytest -q bench --benchmark-quiet --benchmark-json "$out/results.json" "$@"
-fi
+# Without the caching allocator each tensor is an allocation of its own, so that overruns show.
+sanitize() {
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "$1" 60 compute-sanitizer --tool "$1" --error-exitcode 1 "${@:2}" \
+    python -m yolo_cuda info --device cuda
+}
 
-[ -s "$out/results.json" ] && python -m bench.report "$out/results.json"
-printf '\n| step | result | time | last line |\n| --- | --- | --- | --- |\n'
-cat "$out"/*.verdict
-! grep -q '| FAILED' "$out"/*.verdict
+CUDAFLAGS="-lineinfo -Xptxas -v" step build 200 python setup.py build_ext --inplace || exit 1
+weights=$YOLO_CUDA_DATA/darknet/yolov3-tiny.weights
+step self-check 60 python -m yolo_cuda info --device cuda
+YOLO_CUDA_HUGE=1 step tests 240 python -m pytest -q tests -m cuda --continue-on-collection-errors
+step detect 60 python -m yolo_cuda detect "$YOLO_CUDA_DATA/darknet/images" --weights "$weights" --device cuda \
+  --out "$scratch/detect"
+step train 90 python -m yolo_cuda train "$YOLO_CUDA_DATA/bccd" --weights "$weights" --epochs 3 --device cuda \
+  --out "$scratch/train"
+sanitize memcheck --kernel-name kns=yolo
+# Whole-model compilation alone takes minutes.
+[ $# -gt 0 ] || set -- -k "not (model and compile)"
+step benchmarks 240 python -m pytest -q bench --benchmark-quiet --benchmark-json "$out/results.json" "$@"
+sanitize racecheck --kernel-name kns=yolo
+sanitize synccheck --kernel-name kns=yolo
+sanitize initcheck  # must see torch's kernels too, because they write our inputs
+exit 0

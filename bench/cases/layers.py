@@ -1,7 +1,7 @@
 """The fused norm and activation."""
 
 import torch
-from torch.nn.functional import leaky_relu
+from torch.nn.functional import leaky_relu, mish, silu
 
 from bench.case import (
     COMPILED,
@@ -19,6 +19,8 @@ from bench.case import (
 )
 from yolo_cuda.ops.norm_act import batch_norm_act, bias_act_
 
+STOCK_ACTIVATIONS = {"leaky": lambda x: leaky_relu(x, 0.1), "silu": silu, "mish": mish}
+
 
 def activations(batch, channels, size, grad):
     shape = (batch, size, size, channels)
@@ -27,7 +29,7 @@ def activations(batch, channels, size, grad):
     )
 
 
-def norm_act(batch, channels, size):
+def norm_act(batch, channels, size, activation="leaky"):
     inputs, norm = activations(batch, channels, size, grad=True), torch.nn.BatchNorm2d(channels).to(DEVICE)
 
     def timed(layer):
@@ -39,11 +41,11 @@ def norm_act(batch, channels, size):
         return step
 
     def stock(x, residual):
-        return leaky_relu(norm(x), 0.1) + residual
+        return STOCK_ACTIVATIONS[activation](norm(x)) + residual
 
     moved = 9 * inputs[0][0].nbytes
     contenders = {
-        OURS: lambda: timed(lambda x, residual: batch_norm_act(x, norm, 0.1, residual)),
+        OURS: lambda: timed(lambda x, residual: batch_norm_act(x, norm, 0.1, residual, activation)),
         EAGER: lambda: timed(stock),
         COMPILED: lambda: timed(compiled(stock)),
         FLOOR: lambda: copy_of(moved),
@@ -67,5 +69,8 @@ def cases():
         {"batch": LARGE_BATCH, "channels": channels, "size": size}
         for channels, size in ((32, 208), (1024, 13), (256, 52))
     ]
-    yield from group("batch norm + leaky + add", norm_act, (EAGER, COMPILED, FLOOR), layers[2:], layers[:2])
+    tiny = {"batch": 2, "channels": 8, "size": 2}  # only the host's time is left
+    others = [*layers[:2], layers[2] | {"activation": "mish"}, tiny]
+    yield from group("batch norm + activation + add", norm_act, (EAGER, COMPILED, FLOOR), layers[2:], others)
+    yield from group("batch norm + activation + add", norm_act, (EAGER, COMPILED), [layers[2] | {"activation": "silu"}])
     yield from group("bias + leaky + add", bias_act, (EAGER,), layers[2:], layers[:2])

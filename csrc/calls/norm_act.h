@@ -1,34 +1,54 @@
-// The calls of the fused norm and activation.
+// The calls of the fused norm and activation. All activations are channels_last [B, C, H, W].
 #pragma once
 
 #include "calls/backend.h"
 
 namespace yolo {
 
-// The activations of the three calls below are channels_last [B, C, H, W].
-struct StatisticsCall {
+enum class ActivationKind { kLeaky, kSilu, kMish };
+
+struct Activation {
+  ActivationKind kind;
+  double negative_slope;  // of kLeaky
+};
+
+// Channels that may be a slice of a wider tensor's, as the gradient of a concatenation is.
+struct ChannelSlice {
+  Buffer values;
+  int64_t pitch;  // elements from one pixel to the next
+};
+
+struct NormInputs {
   Tensor input;
-  Buffer mean, variance;
-  Tensor running_mean, running_variance;  // may be None
-  Buffer batches_tracked;                 // int64, may be None
-  std::optional<double> momentum;         // None keeps a cumulative average
+  AnyArray mean, variance, weight, bias;  // [C]; each may be null
+  double epsilon;
+  Activation activation;
 };
 
 struct NormActCall {
-  Tensor input, mean, variance, weight, bias;  // all but `input` may be None
-  double epsilon, negative_slope;
-  Buffer residual, output;  // `output` may be `input`
+  NormInputs norm;
+  ChannelSlice residual;  // may be None
+  Buffer output;          // may be the input
+};
+
+// First writes `forward.norm`'s mean and variance, from the input.
+struct BatchNormActCall {
+  NormActCall forward;
+  AnyArray running_mean, running_variance;  // may be null
+  Buffer batches_tracked;                   // int64, may be None
+  std::optional<double> momentum;           // None keeps a cumulative average
 };
 
 struct NormActGradientCall {
-  NormActCall forward;  // its `output` is the upstream gradient
+  NormInputs norm;
   bool batch_statistics;
+  ChannelSlice upstream;
   Buffer input_grad;
-  Tensor weight_grad, bias_grad;  // may be None
+  AnyArray weight_grad, bias_grad;  // may be null
 };
 
-void batch_statistics(const Cpu&, const StatisticsCall&);
-void batch_statistics(const Gpu&, const StatisticsCall&);
+void batch_norm_act(const Cpu&, const BatchNormActCall&);
+void batch_norm_act(const Gpu&, const BatchNormActCall&);
 void norm_act(const Cpu&, const NormActCall&);
 void norm_act(const Gpu&, const NormActCall&);
 void norm_act_backward(const Cpu&, const NormActGradientCall&);

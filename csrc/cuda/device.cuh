@@ -15,6 +15,11 @@ constexpr int kWarp = 32;
 // Throws an error that says what to do about it.
 void check(cudaError_t status);
 
+constexpr int kStreamSlots = 64;
+
+// A number below kStreamSlots that no other stream has, or -1 if none is left or the stream is being captured.
+int stream_slot(const Gpu& gpu);
+
 // Waits for the stream.
 int read_back(const Gpu& gpu, const int* value);
 
@@ -68,6 +73,17 @@ YC_DEVICE P load_pack(const T* address) {
 template <class P, class T>
 YC_DEVICE void store_pack(T* address, P pack) {
   *reinterpret_cast<WordOf<P>*>(address) = bit_cast<WordOf<P>>(pack);
+}
+
+// `read_fresh` for a struct that is aligned to its widest word.
+template <class T>
+YC_DEVICE T read_fresh_struct(const T* address) {
+  using Word = std::conditional_t<alignof(T) == 16, uint4, unsigned long long>;
+  Pack<Word, sizeof(T) / sizeof(Word)> words;
+#pragma unroll
+  for (int word = 0; word < words.kSize; ++word)
+    words.value[word] = read_fresh(reinterpret_cast<const Word*>(address) + word);
+  return bit_cast<T>(words);
 }
 
 // How many elements `address` lies past a 16-byte boundary.

@@ -1,6 +1,8 @@
 // Errors, devices and small copies.
+#include <mutex>
 #include <stdexcept>
 #include <string>
+#include <unordered_map>
 
 #include "cuda/device.cuh"
 
@@ -9,13 +11,13 @@ namespace {
 
 constexpr const char* kRebuild = "pip install --force-reinstall --no-deps .";
 
-struct Parcel {
+struct ParameterBlock {
   static constexpr int kWords = 512;
   uint32_t words[kWords];
 };
 
-__global__ void unpack_parcel(const __grid_constant__ Parcel parcel, uint32_t* destination, int words) {
-  if (thread_index() < words) destination[thread_index()] = parcel.words[thread_index()];
+__global__ void copy_parameters(const __grid_constant__ ParameterBlock block, uint32_t* destination, int words) {
+  if (thread_index() < words) destination[thread_index()] = block.words[thread_index()];
 }
 
 std::string dotted(int version) { return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10); }
@@ -50,6 +52,21 @@ void check(cudaError_t status) {
   throw std::runtime_error(message);
 }
 
+int stream_slot(const Gpu& gpu) {
+  const auto stream = static_cast<cudaStream_t>(gpu.stream);
+  cudaStreamCaptureStatus capture;
+  check(cudaStreamIsCapturing(stream, &capture));
+  if (capture != cudaStreamCaptureStatusNone) return -1;
+  unsigned long long id;  // unlike the handle, never reused
+  check(cudaStreamGetId(stream, &id));
+  static std::mutex mutex;
+  static std::unordered_map<unsigned long long, int> slots;
+  const std::lock_guard lock(mutex);
+  if (slots.size() < kStreamSlots) slots.try_emplace(id, int(slots.size()));
+  const auto found = slots.find(id);
+  return found == slots.end() ? -1 : found->second;
+}
+
 int read_back(const Gpu& gpu, const int* value) {
   int result = 0;
   const auto stream = static_cast<cudaStream_t>(gpu.stream);
@@ -61,11 +78,11 @@ int read_back(const Gpu& gpu, const int* value) {
 const void* Gpu::share(const void* host, size_t bytes) const {
   auto* destination = static_cast<uint32_t*>(allocate(bytes));
   const int words = int(bytes / sizeof(uint32_t));
-  for (int first = 0; first < words; first += Parcel::kWords) {
-    const int count = at_most(words - first, int{Parcel::kWords});
-    Parcel parcel = {};
-    memcpy(parcel.words, static_cast<const uint32_t*>(host) + first, count * sizeof(uint32_t));
-    launch(*this, unpack_parcel, 1, Parcel::kWords, parcel, destination + first, count);
+  for (int first = 0; first < words; first += ParameterBlock::kWords) {
+    const int count = at_most(words - first, int{ParameterBlock::kWords});
+    ParameterBlock block = {};
+    memcpy(block.words, static_cast<const uint32_t*>(host) + first, count * sizeof(uint32_t));
+    launch(*this, copy_parameters, 1, ParameterBlock::kWords, block, destination + first, count);
   }
   return destination;
 }

@@ -37,7 +37,9 @@ def test_the_backbone_file_ends_with_darknet53():
 def test_built_in_layers_equal_the_published_cfg_files(darknet):
     assert find_architecture("yolov3").layers == read_cfg(darknet / "cfg/yolov3.cfg").layers
     assert find_architecture("spp").layers == read_cfg(darknet / "cfg/yolov3-spp.cfg").layers
-    assert OFFICIAL_FILES["yolov3-tiny"].architecture() == read_cfg(darknet / "yolov3-tiny.cfg")
+    assert OFFICIAL_FILES["yolov3-tiny"].architecture() == read_cfg(darknet / "yolov3-tiny.cfg").adapted(
+        resize="letterbox"
+    )
     assert find_architecture("yolov3").spec == yc.HeadSpec.yolov3()
 
 
@@ -158,7 +160,7 @@ def test_fused_blocks_equal_stock_layers(zoo, monkeypatch, training):
     stock, images = copy.deepcopy(model), torch.rand(3, 3, 32, 48, dtype=torch.float64)
     monkeypatch.setattr(blocks, "batch_norm_act", spy := Mock(wraps=blocks.batch_norm_act))
     fused = run_step(model, images)
-    assert [call.args[3] is not None for call in spy.call_args_list] == [False, False, True]  # one takes a shortcut
+    assert [call.args[3] is not None for call in spy.call_args_list] == [False] * 4 + [True]  # one takes a shortcut
     monkeypatch.setattr(blocks, "runs_fused", lambda _: False)
     torch.testing.assert_close(fused, run_step(stock, images))
 

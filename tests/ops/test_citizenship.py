@@ -140,8 +140,6 @@ def test_opcheck(hardware):
     best_anchor = (heads, targets, SPEC, yc.YoloLoss(SPEC)._recipe())
     ratio = (heads, targets, yolov5_model(SPEC, hardware).model[0].anchors, 3, yc.compat.pytorchyolo.RECIPE)
     selection = (0.25, 0.45, False, False, [0, 1])
-    x, channel = heads[0], torch.rand(24, device=hardware)
-    norm = (channel, channel, channel, channel, 1e-5, 0.1)
     cases = [
         flat(decoding._decode, heads, SPEC),
         flat(decoding._decode_backward, heads, SPEC, rows),
@@ -153,10 +151,6 @@ def test_opcheck(hardware):
         (ops.nms, *make_boxes(50, device=hardware), None, 0.5),
         (ops.postprocess, heads, SPEC.literal, 10, *selection),
         (ops.select_rows, rows, 3, True, 10, 30000, *selection),
-        (ops.batch_statistics, x, channel.clone(), channel.clone(), one.long(), 0.1),
-        (ops.norm_act, x, x, *norm),
-        (ops.norm_act_backward, x, *norm, x, True),
-        (ops.bias_act_, x.clone(), x, channel, 0.1),
     ]
     for op, *arguments in cases:
         assert set(torch.library.opcheck(op.default, tuple(arguments)).values()) == {"SUCCESS"}

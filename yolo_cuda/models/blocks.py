@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from yolo_cuda.models.casting import ConvParameters
 from yolo_cuda.models.layers import (
     BATCH_NORM_EPS,
     SLOPES,
@@ -23,7 +24,7 @@ from yolo_cuda.models.layers import (
     Upsample,
     Yolo,
 )
-from yolo_cuda.ops.norm_act import batch_norm_act, bias_act_
+from yolo_cuda.ops.norm_act import Activation, batch_norm_act, bias_act_
 from yolo_cuda.utils.torch_internals import in_func_transform
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -33,6 +34,11 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "mish": nn.Mish,
     "logistic": nn.Sigmoid,
     "swish": nn.SiLU,
+}
+_FUSED: dict[str, tuple[Activation, float]] = {
+    **{name: ("leaky", slope) for name, slope in SLOPES.items()},
+    "mish": ("mish", 0.0),
+    "swish": ("silu", 0.0),
 }
 
 
@@ -57,20 +63,24 @@ class ConvBlock(nn.Module):
         )
         self.norm = nn.BatchNorm2d(layer.filters, BATCH_NORM_EPS) if layer.batch_norm else None
         self.activation = _ACTIVATIONS[layer.activation]()
-        self.slope = SLOPES.get(layer.activation)
+        self.fused = _FUSED.get(layer.activation)
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, residual: Tensor | None = None, cast: ConvParameters | None = None) -> Tensor:
+        """`cast` stands in for the convolution's own parameters."""
         conv, norm = self.conv, self.norm
-        if self.slope is not None and runs_fused(x):
-            if type(norm) is nn.BatchNorm2d:  # not a SyncBatchNorm that has taken its place
-                x = conv(x)
-                return batch_norm_act(x, norm, self.slope, _cast_like(residual, x))
-            if norm is None and (bias := conv.bias) is not None and not bias.requires_grad:  # folded or frozen
-                x = F.conv2d(x, conv.weight, None, conv.stride, conv.padding, conv.dilation, conv.groups)
-                return bias_act_(x, bias, self.slope, _cast_like(residual, x))
-        x = conv(x)
+        fused = self.fused if runs_fused(x) else None
+        if fused and norm is None and (bias := conv.bias) is not None and not bias.requires_grad:  # folded or frozen
+            x = _convolve(conv, x, conv.weight, None)
+            return bias_act_(x, bias, fused[1], _cast_like(residual, x), fused[0])
+        x = conv(x) if cast is None else _convolve(conv, x, *cast)
+        if fused and type(norm) is nn.BatchNorm2d:  # not a SyncBatchNorm that has taken its place
+            return batch_norm_act(x, norm, fused[1], _cast_like(residual, x), fused[0])
         x = self.activation(x if norm is None else norm(x))
         return x if residual is None else x + residual
+
+
+def _convolve(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
 
 
 def _cast_like(residual: Tensor | None, x: Tensor) -> Tensor | None:
@@ -80,7 +90,11 @@ def _cast_like(residual: Tensor | None, x: Tensor) -> Tensor | None:
 
 class UpsampleBlock(nn.Upsample):
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).to(x.dtype)  # CUDA's autocast gives float32, which would widen the route after it
+        if not (runs_fused(x) and torch.is_autocast_enabled(x.device.type)):
+            return super().forward(x).to(x.dtype)
+        # CUDA's autocast would repeat the values in float32, and widen the route after this.
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(x)
 
 
 class ShortcutBlock(nn.Module):

@@ -13,6 +13,7 @@ from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.models.architecture import Anchors, Architecture, Resize, Size
 from yolo_cuda.models.blocks import ConvBlock, make_block, runs_fused
 from yolo_cuda.models.builtin import builtin_architecture
+from yolo_cuda.models.casting import ConvParameters, can_cast, cast_parameters, group_convolutions
 from yolo_cuda.models.layers import LUMA, Conv, inputs_of
 from yolo_cuda.models.plan import plan_steps
 from yolo_cuda.utils.errors import InputError
@@ -37,6 +38,7 @@ class Network(nn.Module):
             for index, layer in enumerate(architecture.layers)
         )
         self._steps = plan_steps(architecture)
+        self._cast_groups = group_convolutions(architecture)
         self._heads = tuple(architecture.heads)
         self._size_step = architecture.size_step
         self._initialize_heads()
@@ -113,8 +115,18 @@ class Network(nn.Module):
     def _run_layers(self, images: Tensor) -> tuple[Tensor, ...]:
         outputs = {-1: images}
         blocks = list(self.blocks)  # indexing a ModuleList is slow, and one image on a GPU waits for the host
+        device_type = images.device.type
+        casts = runs_fused(images) and torch.is_grad_enabled() and torch.is_autocast_enabled(device_type)
+        parameters: dict[int, ConvParameters] = {}
         for step in self._steps:
-            outputs[step.output] = blocks[step.block](*[outputs[source] for source in step.inputs])
+            # Not all at the start: autograd runs what was recorded first last.
+            if casts and (group := self._cast_groups.get(step.block)):
+                parameters = _cast_group(blocks, group, torch.get_autocast_dtype(device_type))
+            block, inputs = blocks[step.block], [outputs[source] for source in step.inputs]
+            outputs[step.output] = (
+                block(*inputs, cast=parameters[step.block]) if step.block in parameters else block(*inputs)
+            )
+            del inputs
             for source in step.release:
                 del outputs[source]
         return tuple(outputs[index] for index in self._heads)
@@ -140,6 +152,11 @@ class Network(nn.Module):
         folded = Network.from_state(architecture, state, self.names)
         folded.metadata = deepcopy(self.metadata)
         return folded.requires_grad_(False)
+
+
+def _cast_group(blocks: list[nn.Module], group: list[int], dtype: torch.dtype) -> dict[int, ConvParameters]:
+    convs = {index: block.conv for index in group if type(block := blocks[index]) is ConvBlock and can_cast(block.conv)}
+    return dict(zip(convs, cast_parameters(list(convs.values()), dtype), strict=True))
 
 
 def _logit(probability: float) -> float:

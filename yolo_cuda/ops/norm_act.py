@@ -1,110 +1,184 @@
-"""Batch norm or bias, leaky ReLU and a residual add in one pass over channels_last activations."""
+"""Batch norm or bias, an activation and a residual add in one pass over channels_last activations.
 
-from typing import Any
+Only `x` and the per-channel values are saved: the backward pass recomputes the rest.
+"""
+
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import increment_version
 
-from yolo_cuda.common.checks import check_float_tensor, real_dtype
+from yolo_cuda.common.checks import FLOATS, check_float_tensor, real_dtype
 from yolo_cuda.ops import native
 from yolo_cuda.ops.autograd import first_order_only
 
-_NORM = "Tensor? mean, Tensor? variance, Tensor? weight, Tensor? bias, float epsilon, float slope"
+Activation = Literal["leaky", "silu", "mish"]
+_ACTIVATIONS = get_args(Activation)
+
+_LAYER = "Tensor? weight, Tensor? bias, float epsilon, str activation, float slope"
+_FROZEN = "Tensor? mean, Tensor? variance"
+_RUNNING = "Tensor(a!)? running_mean, Tensor(b!)? running_variance, Tensor(c!)? batches, float? momentum"
+_LAST = torch.channels_last
 
 
-def _channels_last(tensor: Tensor) -> Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last)
+def _with_pitch(tensor: Tensor | None) -> tuple[Tensor | None, int]:
+    """The tensor as the kernels read it, and the step between its pixels. A slice of channels is not copied."""
+    if tensor is None:
+        return None, 0
+    _, channels, height, width = tensor.shape
+    if tensor.is_contiguous(memory_format=_LAST):
+        return tensor, channels
+    pitch = tensor.stride(3)
+    if (
+        pitch > channels
+        and tensor.stride() == (height * width * pitch, 1, width * pitch, pitch)
+        and not tensor.is_neg()
+    ):
+        return tensor, pitch
+    return tensor.contiguous(memory_format=_LAST), channels
 
 
 def _empty_output(x: Tensor, *_: Any) -> Tensor:
-    return torch.empty_like(x, memory_format=torch.channels_last)
+    return torch.empty_like(x, memory_format=_LAST)
 
 
-def _empty_statistics(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    mean = x.new_empty((x.shape[1],), dtype=real_dtype(x.dtype))
-    return mean, torch.empty_like(mean)
+def _empty_output_and_statistics(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return _empty_output(x), x.new_empty((2, x.shape[1]), dtype=real_dtype(x.dtype))
 
 
-def _empty_grads(
-    x: Tensor, mean: Tensor | None, variance: Tensor | None, weight: Tensor | None, bias: Tensor | None, *_: Any
-) -> list[Tensor]:
-    return [_empty_output(x), *(torch.empty_like(value) for value in (weight, bias) if value is not None)]
+def _empty_grads(x: Tensor, weight: Tensor | None, bias: Tensor | None, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """An absent parameter's has no elements, since an operator cannot return None."""
+    return (
+        _empty_output(x),
+        x.new_empty((0,)) if weight is None else torch.empty_like(weight),
+        x.new_empty((0,)) if bias is None else torch.empty_like(bias),
+    )
 
 
 @native.operator(
-    "batch_statistics(Tensor x, Tensor(a!)? running_mean, Tensor(b!)? running_variance, Tensor(c!)? batches,"
-    " float? momentum) -> (Tensor, Tensor)",
-    _empty_statistics,
+    f"batch_norm_act(Tensor x, {_LAYER}, Tensor? residual, {_RUNNING}) -> (Tensor, Tensor)",
+    _empty_output_and_statistics,
 )
-def _batch_statistics(x: Tensor, *running: Any) -> tuple[Tensor, Tensor]:
-    statistics = _empty_statistics(x)
-    native.lib.batch_statistics(native.where(x), _channels_last(x), *statistics, *running)
-    return statistics
+def _batch_norm_act(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    layer, residual, running = arguments[:5], arguments[5], arguments[6:]
+    results = _empty_output_and_statistics(x)
+    x = x.contiguous(memory_format=_LAST)
+    native.lib.batch_norm_act(native.where(x), x, *layer, *_with_pitch(residual), *running, *results)
+    if running[0] is not None:
+        increment_version(running[:2] if running[2] is None else running[:3])
+    return results
 
 
-@native.operator(f"norm_act(Tensor x, Tensor? residual, {_NORM}) -> Tensor", _empty_output)
-def _norm_act(x: Tensor, residual: Tensor | None, *norm: Any) -> Tensor:
-    output = _empty_output(x)
-    residual = None if residual is None else _channels_last(residual)
-    native.lib.norm_act(native.where(x), _channels_last(x), *norm, residual, output)
+@native.operator(f"norm_act(Tensor x, {_LAYER}, {_FROZEN}, Tensor? residual) -> Tensor", _empty_output)
+def _norm_act(x: Tensor, *arguments: Any) -> Tensor:
+    output, x = _empty_output(x), x.contiguous(memory_format=_LAST)
+    native.lib.norm_act(native.where(x), x, *arguments[:-1], *_with_pitch(arguments[-1]), output)
     return output
 
 
-@native.operator("bias_act_(Tensor(a!) x, Tensor? residual, Tensor bias, float slope) -> ()", lambda *_: None)
-def _bias_act_(x: Tensor, residual: Tensor | None, bias: Tensor, slope: float) -> None:
-    packed = _channels_last(x)
-    residual = None if residual is None else _channels_last(residual)
-    native.lib.norm_act(native.where(x), packed, None, None, None, bias, 0.0, slope, residual, packed)
+@native.operator(
+    "bias_act_(Tensor(a!) x, Tensor bias, str activation, float slope, Tensor? residual) -> ()", lambda *_: None
+)
+def _bias_act_(x: Tensor, bias: Tensor, activation: str, slope: float, residual: Tensor | None) -> None:
+    packed = x.contiguous(memory_format=_LAST).resolve_neg()
+    layer = (None, bias, 0.0, activation, slope, None, None)
+    native.lib.norm_act(native.where(x), packed, *layer, *_with_pitch(residual), packed)
     if packed is not x:
         x.detach().copy_(packed)
+    increment_version(x)
 
 
-@native.operator(f"norm_act_backward(Tensor x, {_NORM}, Tensor upstream, bool training) -> Tensor[]", _empty_grads)
-def _norm_act_backward(x: Tensor, *arguments: Any) -> list[Tensor]:
-    mean, variance, weight, bias, epsilon, slope, upstream, training = arguments
-    grads = _empty_grads(x, *arguments)
-    norm = (_channels_last(x), mean, variance, weight, bias, epsilon, slope)
-    native.lib.norm_act_backward(
-        native.where(x), *norm, _channels_last(upstream), training, *_spread(grads, weight, bias)
-    )
+def _run_backward(kernel: Any, x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    grads, x = _empty_grads(x, *arguments), x.contiguous(memory_format=_LAST)
+    kernel(native.where(x), x, *arguments[:-1], *_with_pitch(arguments[-1]), *grads)
     return grads
 
 
-def _spread(grads: list[Tensor], weight: Tensor | None, bias: Tensor | None) -> list[Tensor | None]:
-    """The gradients of x, weight and bias, with None for an absent parameter."""
-    return [grads[0], None if weight is None else grads[1], None if bias is None else grads[-1]]
+@native.operator(
+    f"batch_norm_act_backward(Tensor x, {_LAYER}, Tensor statistics, Tensor upstream) -> (Tensor, Tensor, Tensor)",
+    _empty_grads,
+)
+def _batch_norm_act_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return _run_backward(native.lib.batch_norm_act_backward, *arguments)
 
 
-class _NormAct(torch.autograd.Function):
-    """Saves only `x`: the backward pass recomputes the rest."""
+@native.operator(
+    f"norm_act_backward(Tensor x, {_LAYER}, {_FROZEN}, Tensor upstream) -> (Tensor, Tensor, Tensor)", _empty_grads
+)
+def _norm_act_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return _run_backward(native.lib.norm_act_backward, *arguments)
+
+
+def _backward(operator: Any, ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    """The gradients of x, weight, bias, the residual and the other arguments."""
+    x, weight, bias, *statistics = ctx.saved_tensors
+    x_grad, weight_grad, bias_grad = operator(x, weight, bias, *ctx.options, *statistics, upstream)
+    grads = (x_grad, None if weight is None else weight_grad, None if bias is None else bias_grad)
+    return *first_order_only(grads, upstream, x, weight, bias), upstream if ctx.needs_input_grad[3] else None, None
+
+
+class _BatchNormAct(torch.autograd.Function):
+    """Each argument of a Function costs host time, so those without a gradient travel as one."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        residual: Tensor | None,
-        mean: Tensor | None,
-        variance: Tensor | None,
-        epsilon: float,
-        slope: float,
-        training: bool,
+        ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, residual: Tensor | None, rest: tuple[Any, ...]
+    ) -> tuple[Tensor, Tensor]:
+        ctx.options = options = rest[:3]
+        output, statistics = _batch_norm_act(x, weight, bias, *options, residual, *rest[3:])
+        ctx.save_for_backward(x, weight, bias, statistics)
+        ctx.mark_non_differentiable(statistics)
+        ctx.set_materialize_grads(False)
+        return output, statistics
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        return (None,) * 5 if upstream is None else _backward(_batch_norm_act_backward, ctx, upstream)
+
+
+class _NormAct(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, residual: Tensor | None, rest: tuple[Any, ...]
     ) -> Tensor:
-        ctx.save_for_backward(x, mean, variance, weight, bias)
-        ctx.epsilon, ctx.slope, ctx.training, ctx.has_residual = epsilon, slope, training, residual is not None
-        return _norm_act(x, residual, mean, variance, weight, bias, epsilon, slope)
+        ctx.options = rest[:3]
+        ctx.save_for_backward(x, weight, bias, *rest[3:])
+        return _norm_act(x, weight, bias, *rest, residual)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        x, mean, variance, weight, bias = ctx.saved_tensors
-        grads = _norm_act_backward(x, mean, variance, weight, bias, ctx.epsilon, ctx.slope, upstream, ctx.training)
-        guarded = first_order_only(_spread(grads, weight, bias), upstream, x, weight, bias)
-        return *guarded, upstream if ctx.has_residual else None, None, None, None, None, None
+        return _backward(_norm_act_backward, ctx, upstream)
 
 
-def _check(x: Tensor, residual: Tensor | None, *per_channel: Tensor | None) -> None:
-    check_float_tensor("x", x)
+@_batch_norm_act.with_gradient
+def _with_batch_statistics(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    return _BatchNormAct.apply(x, arguments[0], arguments[1], arguments[5], arguments[2:5] + arguments[6:])
+
+
+@_norm_act.with_gradient
+def _with_frozen_statistics(x: Tensor, *arguments: Any) -> Tensor:
+    return _NormAct.apply(x, arguments[0], arguments[1], arguments[7], arguments[2:7])
+
+
+@_bias_act_.with_gradient
+def _in_place(x: Tensor, bias: Tensor, activation: str, slope: float, residual: Tensor | None) -> None:
+    """Reached only from a graph that was recorded without gradients."""
+    if _needs_gradient(x, bias, residual):
+        raise RuntimeError("bias_act_ was recorded in place and has no gradient; record it on inputs that require one")
+    with torch.no_grad():
+        _bias_act_(x, bias, activation, slope, residual)
+
+
+def _needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
+
+
+def _check(x: Tensor, activation: str, residual: Tensor | None, *per_channel: Tensor | None) -> None:
+    if not isinstance(x, Tensor) or x.dtype not in FLOATS:
+        check_float_tensor("x", x)
+    if activation not in _ACTIVATIONS:
+        raise ValueError(f"activation must be one of {_ACTIVATIONS}, got {activation!r}")
     shape, device = x.shape, x.device
     if len(shape) != 4:
         raise ValueError(f"x has shape {list(shape)}, expected [B, C, H, W]")
@@ -113,35 +187,63 @@ def _check(x: Tensor, residual: Tensor | None, *per_channel: Tensor | None) -> N
             f"residual is {residual.dtype} {list(residual.shape)} on {residual.device}, "
             f"expected {x.dtype} {list(shape)} on {device} like x"
         )
+    channels = (shape[1],)
     for values in per_channel:
-        if values is not None and (
-            values.shape != (shape[1],) or values.device != device or not values.is_contiguous()
-        ):
+        if values is not None and (values.shape != channels or values.device != device or not values.is_contiguous()):
             raise ValueError(
                 f"a parameter is {list(values.shape)} on {values.device}, expected contiguous [{shape[1]}] on {device}"
             )
 
 
-def batch_norm_act(x: Tensor, norm: nn.BatchNorm2d, slope: float, residual: Tensor | None = None) -> Tensor:
-    """`leaky_relu(norm(x), slope) + residual`, in channels_last. Updates the running statistics as `norm` would."""
+def batch_norm_act(
+    x: Tensor,
+    norm: nn.BatchNorm2d,
+    slope: float = 0.1,
+    residual: Tensor | None = None,
+    activation: Activation = "leaky",
+) -> Tensor:
+    """`activation(norm(x)) + residual` in one pass. Differentiable.
+
+    Args:
+        x: `[B, C, H, W]`. Any layout but channels_last is copied first.
+        norm: Gives the parameters and the mode. Its running statistics are updated as by `norm(x)`.
+        slope: Of "leaky" below zero: 0 is ReLU, and 1 no activation.
+        residual: Like `x`, added last.
+        activation: "leaky", "silu" or "mish".
+
+    Returns:
+        A channels_last tensor of `x`'s shape and dtype.
+    """
     if not isinstance(norm, nn.BatchNorm2d):
         raise TypeError(f"norm must be a BatchNorm2d, got {type(norm).__name__}")
     mean, variance, weight, bias = norm.running_mean, norm.running_var, norm.weight, norm.bias
-    _check(x, residual, mean, variance, weight, bias)
-    x = _channels_last(x)
-    training = norm.training or mean is None
-    if training and x.numel() > 0:
-        if x.numel() == x.shape[1]:
-            raise ValueError(f"batch statistics need more than one value for each channel, got x of {list(x.shape)}")
-        running = (mean, variance, norm.num_batches_tracked) if norm.track_running_stats else (None, None, None)
-        mean, variance = _batch_statistics(x, *running, norm.momentum)
-    return _NormAct.apply(x, weight, bias, residual, mean, variance, norm.eps, float(slope), training)
+    _check(x, activation, residual, mean, variance, weight, bias)
+    layer = (x.contiguous(memory_format=_LAST), weight, bias, norm.eps, activation, float(slope))
+    if not (norm.training or mean is None) or (count := x.numel()) == 0:
+        return _with_frozen_statistics(*layer, mean, variance, residual)
+    if count == x.shape[1]:
+        raise ValueError(f"batch statistics need more than one value for each channel, got x of {list(x.shape)}")
+    running = (mean, variance, norm.num_batches_tracked) if norm.track_running_stats else (None, None, None)
+    return _with_batch_statistics(*layer, residual, *running, norm.momentum)[0]
 
 
-def bias_act_(x: Tensor, bias: Tensor, slope: float, residual: Tensor | None = None) -> Tensor:
-    """Returns `leaky_relu(x + bias, slope) + residual`, written over `x` unless a gradient is needed."""
-    _check(x, residual, bias)
-    if torch.is_grad_enabled() and any(value is not None and value.requires_grad for value in (x, bias, residual)):
-        return _NormAct.apply(x, None, bias, residual, None, None, 0.0, float(slope), False)
-    _bias_act_(x, residual, bias, float(slope))
+def bias_act_(
+    x: Tensor, bias: Tensor, slope: float = 0.1, residual: Tensor | None = None, activation: Activation = "leaky"
+) -> Tensor:
+    """`activation(x + bias) + residual` in one pass, for convolutions whose batch norm has been folded.
+
+    Args:
+        x: `[B, C, H, W]`, quickest in channels_last.
+        bias: `[C]`.
+        slope: Of "leaky" below zero: 0 is ReLU, and 1 no activation.
+        residual: Like `x`, added last.
+        activation: "leaky", "silu" or "mish".
+
+    Returns:
+        `x`, overwritten; or a new tensor if a gradient is needed.
+    """
+    _check(x, activation, residual, bias)
+    if _needs_gradient(x, bias, residual):
+        return _with_frozen_statistics(x, None, bias, 0.0, activation, float(slope), None, None, residual)
+    _bias_act_(x, bias, activation, float(slope), residual)
     return x

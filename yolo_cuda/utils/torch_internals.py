@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 # Padding, stride, dilation and groups.
 ConvGeometry = tuple[Sequence[int] | str, Sequence[int], Sequence[int], int]
@@ -24,6 +24,12 @@ def is_recording() -> bool:
 def in_func_transform() -> bool:
     """Whether torch.func has wrapped the tensors, which then have no memory to point at. There is no public test."""
     return torch._C._are_functorch_transforms_active()
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling `module` does more than its `forward`. Hooks cannot be listed publicly."""
+    own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return bool(own or nn.modules.module._has_any_global_hook())
 
 
 def copy_all(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:

@@ -1,16 +1,15 @@
-// Batch norm, leaky ReLU and a residual on a [rows, channels] matrix, which is what channels_last memory is.
+// Batch norm, an activation f and a residual on a [rows, channels] matrix, which is what channels_last memory is.
 //
-// Forward:  z = (x − mean) scale + bias, with scale = weight / sqrt(variance + ε);  y = leaky(z) + residual.
-// Backward: g = upstream leaky'(z), with z recomputed from x. Then
+// Forward:  z = (x − mean) scale + bias, with scale = weight / sqrt(variance + ε);  y = f(z) + residual.
+// Backward: g = upstream f'(z), with z recomputed from x. Then
 //   d bias = Σg,  d weight = Σg(x − mean) / sqrt(variance + ε),
 //   dx = scale (g − Σg / rows − (x − mean) Σg(x − mean) / (rows (variance + ε))), or scale g with frozen statistics.
 //
-// Both passes reduce to two sums per channel. Short runs are summed in the working type, and the runs in double.
+// Each pass reduces every channel's rows to a few numbers: short runs first, then the runs, in a fixed order.
 #pragma once
 
-#include "calls/norm_act.h"
-#include "core/common/arithmetic.h"
 #include "core/common/indexing.h"
+#include "core/norm/activations.h"
 
 namespace yolo {
 
@@ -21,63 +20,60 @@ struct Matrix {
   explicit Matrix(const Tensor& input) : rows(input.size[0] * input.size[2] * input.size[3]), channels(input.size[1]) {}
 };
 
-struct Sums {
-  double first, second;
+// Of some of a channel's values. Merging these never subtracts two large sums (Chan, Golub and LeVeque, 1979), so
+// float32 is enough. `mean` is relative to the channel's first value, which keeps its low bits where all are large.
+template <class Real>
+struct alignas(16) Moments {
+  Real count, mean, squared_deviations;
 
-  YC_INLINE void operator+=(Sums other) { first += other.first, second += other.second; }
+  // From the sums of a run's distances to a nearby value, which lies `offset` from the channel's first.
+  YC_INLINE static Moments of_run(Real count, Real offset, Real distances, Real squares) {
+    const Real shift = distances / count;
+    return {count, offset + shift, at_least(squares - shift * distances, Real(0))};
+  }
+
+  YC_INLINE void operator+=(const Moments& other) {
+    const Real step = other.mean - mean, share = other.count / greater(count + other.count, Real(1));
+    squared_deviations += other.squared_deviations + step * (step * (share * count));
+    mean += step * share;
+    count += other.count;
+  }
 };
 
-// Squares are taken of distances from a nearby value, so that a large mean cannot swamp a small variance. This moves
-// the sums of `count` distances and of their squares from that value to the channel's common `pivot`.
-YC_INLINE Sums rebase(Sums sums, double count, double nearby, double pivot) {
-  const double step = nearby - pivot;
-  return {sums.first + count * step, sums.second + step * (2 * sums.first + count * step)};
-}
+// Σg and Σg(x − mean).
+template <class Real>
+struct alignas(2 * sizeof(Real)) GradientSums {
+  Real plain, weighted;
+
+  YC_INLINE void operator+=(const GradientSums& other) { plain += other.plain, weighted += other.weighted; }
+};
 
 struct StatisticsOutput {
   Matrix matrix;
   AnyArray input, mean, variance, running_mean, running_variance;
-  int64_t* batches_tracked;
-  double momentum;  // negative for a cumulative average
+  const int64_t* earlier_batches;  // read only for a cumulative average
+  double momentum;
 
-  explicit StatisticsOutput(const StatisticsCall& call)
-      : matrix(call.input),
-        input(call.input.array()),
-        mean{call.mean.data, call.input.dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32},
-        variance{call.variance.data, mean.dtype},
-        running_mean(call.running_mean.array()),
-        running_variance(call.running_variance.array()),
-        batches_tracked(call.batches_tracked.as<int64_t>()),
-        momentum(call.momentum.value_or(-1)) {}
+  explicit StatisticsOutput(const BatchNormActCall& call)
+      : matrix(call.forward.norm.input),
+        input(call.forward.norm.input.array()),
+        mean(call.forward.norm.mean),
+        variance(call.forward.norm.variance),
+        running_mean(call.running_mean),
+        running_variance(call.running_variance),
+        earlier_batches(call.momentum ? nullptr : call.batches_tracked.as<int64_t>()),
+        momentum(call.momentum.value_or(0)) {}
 
-  // `sums` are about the channel's first value, and `batches_tracked` counts this batch already.
-  YC_INLINE void finish(int channel, Sums sums) const {
-    const double rows = double(matrix.rows), shift = sums.first / rows;
-    const double batch_mean = input.get<double>(channel) + shift;
-    const double batch_variance = at_least(sums.second / rows - shift * shift, 0.0);
+  template <class Real>
+  YC_INLINE void finish(int channel, const Moments<Real>& moments) const {
+    const Real batch_mean = input.get<Real>(channel) + moments.mean;
     mean.set(channel, batch_mean);
-    variance.set(channel, batch_variance);
+    variance.set(channel, moments.squared_deviations / Real(matrix.rows));
     if (!running_mean.data) return;
-    const double share = momentum < 0 ? 1.0 / double(*batches_tracked) : momentum;
-    const double unbiased = batch_variance * rows / (rows - 1);
-    running_mean.set(channel, (1 - share) * running_mean.get<double>(channel) + share * batch_mean);
-    running_variance.set(channel, (1 - share) * running_variance.get<double>(channel) + share * unbiased);
-  }
-};
-
-template <class Real>
-struct Affine {
-  Real mean, scale, bias;
-
-  YC_INLINE Real normalise(Real x) const { return rounded_product(x - mean, scale) + bias; }
-
-  YC_INLINE Real activate(Real x, Real negative_slope) const {
-    const Real z = normalise(x);
-    return z > 0 ? z : z * negative_slope;
-  }
-
-  YC_INLINE Real gate(Real x, Real upstream, Real negative_slope) const {
-    return normalise(x) > 0 ? upstream : upstream * negative_slope;
+    const Real share = earlier_batches ? 1 / Real(*earlier_batches + 1) : Real(momentum);
+    const Real unbiased = moments.squared_deviations / Real(matrix.rows - 1);
+    running_mean.set(channel, (1 - share) * running_mean.get<Real>(channel) + share * batch_mean);
+    running_variance.set(channel, (1 - share) * running_variance.get<Real>(channel) + share * unbiased);
   }
 };
 
@@ -88,24 +84,30 @@ struct Correction {
 };
 
 template <class Real>
-YC_INLINE Real input_gradient(Affine<Real> affine, Correction<Real> correction, Real x, Real gated) {
-  return affine.scale * (gated - correction.constant - (x - affine.mean) * correction.linear);
-}
+struct Affine {
+  Real mean, scale, bias;
+
+  // Not fused, so that forward and backward put z on the same side of zero.
+  YC_INLINE Real normalise(Real x) const { return rounded_product(x - mean, scale) + bias; }
+
+  YC_INLINE Real input_gradient(Correction<Real> correction, Real x, Real g) const {
+    return scale * (g - correction.constant - (x - mean) * correction.linear);
+  }
+};
 
 template <class Real>
 struct Normalisation {
   Matrix matrix;
   AnyArray mean, variance, weight, bias;
-  Real epsilon, negative_slope;
+  Real epsilon;
 
-  explicit Normalisation(const NormActCall& call)
-      : matrix(call.input),
-        mean(call.mean.array()),
-        variance(call.variance.array()),
-        weight(call.weight.array()),
-        bias(call.bias.array()),
-        epsilon(Real(call.epsilon)),
-        negative_slope(Real(call.negative_slope)) {}
+  explicit Normalisation(const NormInputs& norm)
+      : matrix(norm.input),
+        mean(norm.mean),
+        variance(norm.variance),
+        weight(norm.weight),
+        bias(norm.bias),
+        epsilon(Real(norm.epsilon)) {}
 
   YC_INLINE Real inverse_deviation(int channel) const {
     return variance.data ? 1 / sqrt(variance.get<Real>(channel) + epsilon) : 1;
@@ -125,20 +127,20 @@ struct GradientOutput {
   Correction<Real>* corrections;  // [channels]
 
   GradientOutput(const NormActGradientCall& call, Correction<Real>* scratch)
-      : norm(call.forward),
+      : norm(call.norm),
         batch_statistics(call.batch_statistics),
-        weight_grad(call.weight_grad.array()),
-        bias_grad(call.bias_grad.array()),
+        weight_grad(call.weight_grad),
+        bias_grad(call.bias_grad),
         corrections(scratch) {}
 
-  // `sums` are Σg and Σg(x − mean).
-  YC_INLINE void finish(int channel, Sums sums) const {
-    const double inverse = norm.inverse_deviation(channel), rows = double(norm.matrix.rows);
-    if (weight_grad.data) weight_grad.set(channel, sums.second * inverse);
-    if (bias_grad.data) bias_grad.set(channel, sums.first);
+  template <class Sum>
+  YC_INLINE void finish(int channel, const GradientSums<Sum>& sums) const {
+    const Sum inverse = norm.inverse_deviation(channel), rows = Sum(norm.matrix.rows);
+    if (weight_grad.data) weight_grad.set(channel, sums.weighted * inverse);
+    if (bias_grad.data) bias_grad.set(channel, sums.plain);
     corrections[channel] = {};
     if (batch_statistics)
-      corrections[channel] = {Real(sums.first / rows), Real(sums.second * inverse * inverse / rows)};
+      corrections[channel] = {Real(sums.plain / rows), Real(sums.weighted * inverse * inverse / rows)};
   }
 };
 

@@ -32,6 +32,7 @@ inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
   }
 
 YC_ATOMIC(atomicAdd, *address + value)
+YC_ATOMIC(atomicInc, *address >= value ? 0 : *address + 1)
 YC_ATOMIC(atomicOr, *address | value)
 YC_ATOMIC(atomicMin, std::min(*address, value))
 YC_ATOMIC(atomicMax, std::max(*address, value))
@@ -51,6 +52,17 @@ inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return ++emulator_count
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaDriverGetVersion(int* version) { return *version = 0, cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* value, int, int) { return *value = 9, cudaSuccess; }
+
+// Odd streams are being captured.
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
+
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return *status = cudaStreamCaptureStatus(reinterpret_cast<uintptr_t>(stream) % 2), cudaSuccess;
+}
+
+inline cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* id) {
+  return *id = reinterpret_cast<uintptr_t>(stream), cudaSuccess;
+}
 
 // Only device 0 exists. Asking for another gives the error of that number, so that tests can read its message.
 inline cudaError_t cudaSetDevice(int device) { return cudaError_t(device); }
