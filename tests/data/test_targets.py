@@ -49,3 +49,17 @@ def test_refusals():
     labels[1][0, 2, 3, 1, 4] = 1
     with pytest.raises(ValueError, match=r"without a class at \[0, 2, 3, 1\]"):
         yc.targets_from_labels(labels, spec)
+
+
+def test_every_argument_may_be_on_the_device(real_device):
+    spec, boxes = yc.HeadSpec.yolov3(20), torch.tensor([[241.0, 193, 275, 249, 16]])
+    expected = yc.targets_from_boxes([boxes], (416, 320))
+    boxes, size, batch_size = (value.to(real_device) for value in (boxes, torch.tensor([416, 320]), torch.tensor(1)))
+    for image_size in (size, tuple(size), size.bfloat16()):
+        targets = yc.targets_from_boxes([boxes], image_size)
+        assert targets.device == boxes.device
+        assert torch.equal(targets.cpu(), expected)
+    assert torch.equal(yc.targets_from_boxes([list(boxes)], size), expected)
+    assert yc.targets_from_boxes([boxes[:0], []], size[0]).device == boxes.device
+    labels = yc.encode_labels(targets, spec, batch_size, size)
+    torch.testing.assert_close(yc.targets_from_labels(labels, spec), targets)

@@ -196,6 +196,19 @@ def test_no_host_sync(gpu):
     assert total.isfinite()
 
 
+@pytest.mark.parametrize("targets_device", ["cpu", "cuda"])
+def test_the_reference_does_not_sync_either(gpu, targets_device):
+    heads, targets = inputs(gpu)
+    targets = targets.to(targets_device)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        total = yc.reference.YoloLoss(SPEC)(heads, targets).total + yc.reference.decode(heads, SPEC).mean()
+        torch.autograd.grad(total, heads)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert total.isfinite()
+
+
 def test_second_gpu(gpu):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")

@@ -89,13 +89,13 @@ def test_batch_above_the_grid_limit(real_device):
 
 
 @huge
-def test_more_than_2_to_the_31_elements(real_device):
+def test_more_than_2_to_the_31_elements(hardware):
     spec = yc.HeadSpec([[(9, 9)]], [8], 1019)
-    (last,) = make_heads(spec, 1, (256, 256), real_device, torch.bfloat16, grad=True)
+    (last,) = make_heads(spec, 1, (256, 256), hardware, torch.bfloat16, grad=True)
     batch = 2**31 // last.numel() + 2
     head = last.new_full((batch, *last.shape[1:]), -20)
     head[-1] = last.detach()
-    targets = make_targets(spec, 5, 1, real_device)
+    targets = make_targets(spec, 5, 1, hardware)
     moved = targets + targets.new_tensor([batch - 1, 0, 0, 0, 0, 0])
 
     found, expected = (yc.postprocess([value], spec).to_list()[-1] for value in (head, last))
@@ -107,11 +107,11 @@ def test_more_than_2_to_the_31_elements(real_device):
 
 
 @pytest.mark.skipif(emulator.SANITIZE or not Path("/proc/self/statm").exists(), reason="needs plain resident sizes")
-def test_ten_thousand_calls_leak_nothing(real_device):
+def test_ten_thousand_calls_leak_nothing(hardware):
     spec = small_spec()
-    heads, targets = make_heads(spec, 1, (32, 32), real_device, grad=True), make_targets(spec, 4, 1, real_device)
-    criterion, norm = yc.YoloLoss(spec), torch.nn.BatchNorm2d(24).to(real_device)
-    boxes, scores = make_boxes(30, device=real_device)
+    heads, targets = make_heads(spec, 1, (32, 32), hardware, grad=True), make_targets(spec, 4, 1, hardware)
+    criterion, norm = yc.YoloLoss(spec), torch.nn.BatchNorm2d(24).to(hardware)
+    boxes, scores = make_boxes(30, device=hardware)
 
     def memory_after(calls):
         for _ in range(calls):
@@ -121,7 +121,7 @@ def test_ten_thousand_calls_leak_nothing(real_device):
             yc.nms(boxes, scores, 0.5)
         gc.collect()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        return resident + (torch.cuda.memory_allocated() if real_device.type == "cuda" else 0)
+        return resident + (torch.cuda.memory_allocated() if hardware.type == "cuda" else 0)
 
     before = memory_after(500)
     assert memory_after(10_000) - before < 10_000 * 32  # less than the smallest allocation for each call

@@ -8,6 +8,7 @@ from torch import Tensor
 from yolo_cuda.common.checks import PADDING_IMAGE, check_target_values, target_faults
 from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.reference.boxes import area
+from yolo_cuda.reference.constants import constant
 
 
 class Rows(NamedTuple):
@@ -32,7 +33,8 @@ class Assignment(NamedTuple):
 def screen_targets(targets: Tensor, batch_size: int, num_classes: int, device: torch.device) -> Rows:
     if targets.is_cpu and not torch.compiler.is_compiling():
         check_target_values(targets, batch_size, num_classes)
-    targets = targets.detach().to(device)
+    # A clone is not pinned, so the caller may reuse its tensor at once although nothing waits for the GPU.
+    targets = targets.detach().clone().to(device, non_blocking=True)
     bad = torch.stack(list(target_faults(targets, batch_size, num_classes).values())).any(0)
     used = ~bad & (targets[:, 0] != PADDING_IMAGE) & (targets[:, 4:] > 0).all(1)
     image, label = torch.where(used[:, None], targets[:, :2], 0).long().unbind(1)
@@ -55,11 +57,11 @@ def assign(rows: Rows, spec: HeadSpec, batch_size: int, image_size: tuple[float,
         for head, anchors in enumerate(spec.anchors)
         for anchor, (w, h) in enumerate(anchors)
     )
-    anchor_sides = box.new_tensor([entry[4:] for entry in ranked])
-    sides = (box[:, 2:] * box.new_tensor([width, height]))[:, None]
+    anchor_sides = constant([entry[4:] for entry in ranked], box)
+    sides = (box[:, 2:] * constant([width, height], box))[:, None]
     shared = area(torch.minimum(sides, anchor_sides))
     best = (shared / (area(sides) + area(anchor_sides) - shared)).argmax(1)
-    best_head, best_anchor = rows.image.new_tensor([entry[2:4] for entry in ranked])[best].unbind(1)
+    best_head, best_anchor = constant([entry[2:4] for entry in ranked], rows.image)[best].unbind(1)
 
     assignments = []
     for head, stride in enumerate(spec.strides):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from yolo_cuda.common.checks import check_heads, real_dtype
 from yolo_cuda.common.spec import MAX_SIZE_LOGIT, HeadSpec
+from yolo_cuda.reference.constants import constant
 
 
 def by_anchor(head: Tensor, num_classes: int) -> Tensor:
@@ -32,7 +33,7 @@ def decode_boxes(logits: Tensor, spec: HeadSpec, head: int) -> Tensor:
     lines, columns = (torch.arange(size, device=logits.device) for size in logits.shape[2:4])
     cells = torch.stack(torch.meshgrid(columns, lines, indexing="xy"), dim=-1)
     centres = (centre_offsets(logits, spec.scale_xy[head]) + cells) * spec.strides[head]
-    sides = side_factors(logits, spec.wh) * logits.new_tensor(spec.anchors[head])[:, None, None]
+    sides = side_factors(logits, spec.wh) * constant(spec.anchors[head], logits)[:, None, None]
     return torch.cat((centres, sides), dim=-1)
 
 

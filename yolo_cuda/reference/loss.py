@@ -12,6 +12,7 @@ from yolo_cuda.common.loss_options import YoloLossBase
 from yolo_cuda.common.results import Loss
 from yolo_cuda.reference.assignment import Assignment, Rows, assign, screen_targets
 from yolo_cuda.reference.boxes import area, corners, iou, iou_score
+from yolo_cuda.reference.constants import constant
 from yolo_cuda.reference.decoding import by_anchor, centre_offsets, decode_boxes, side_factors
 
 
@@ -43,9 +44,9 @@ class YoloLoss(YoloLossBase):
         """For each row. Boxes are in cells, from the corner of the row's cell."""
         spec, stride = self.spec, self.spec.strides[head]
         _, anchor, line, column = at.place
-        grid = logits.new_tensor([size[1] / stride, size[0] / stride])
+        grid = constant([size[1] / stride, size[0] / stride], logits)
         true_centre, true_sides = rows.box[:, :2] * grid - torch.stack((column, line), dim=1), rows.box[:, 2:] * grid
-        anchor_sides = logits.new_tensor(spec.anchors[head])[anchor] / stride
+        anchor_sides = constant(spec.anchors[head], logits)[anchor] / stride
         centre = centre_offsets(logits, spec.scale_xy[head])
         if self.box_loss == "mse":
             log_sides = logits[:, 2:4] if spec.wh == "exp" else 2 * (math.log(2) + logsigmoid(logits[:, 2:4]))
@@ -69,7 +70,7 @@ class YoloLoss(YoloLossBase):
         owned = nothing.index_put(at.place, at.owns.to(logits.dtype), accumulate=True) > 0
 
         predicted = corners(decode_boxes(logits.detach(), self.spec, head))
-        truth = corners(rows.box * logits.new_tensor([size[1], size[0]] * 2))[:, None, None, None]
+        truth = corners(rows.box * constant([size[1], size[0]] * 2, logits))[:, None, None, None]
         counted = (at.assigned if self.ignore_scope == "head" else rows.used)[:, None, None, None]
         overlaps = counted & (iou(predicted[rows.image], truth) >= self.ignore_thresh)
         ignored = nothing.index_add(0, rows.image, overlaps.to(logits.dtype)) > 0

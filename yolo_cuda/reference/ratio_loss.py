@@ -9,6 +9,7 @@ from yolo_cuda.common.checks import check_predictions, check_target_shape, real_
 from yolo_cuda.common.loss_options import RatioRecipe
 from yolo_cuda.reference.assignment import Rows, last_row_in_slot, screen_targets
 from yolo_cuda.reference.boxes import iou_score
+from yolo_cuda.reference.constants import constant
 from yolo_cuda.reference.decoding import by_anchor, centre_offsets, side_factors
 from yolo_cuda.reference.loss import cross_entropy
 
@@ -22,12 +23,12 @@ def ratio_loss(
     check_predictions(heads, anchors, num_classes, recipe.balance)
     check_target_shape(targets, heads[0].device)
     rows = screen_targets(targets.to(real_dtype(heads[0].dtype)), len(heads[0]), num_classes, heads[0].device)
+    anchors = anchors.to(heads[0].device, torch.float32)
     means = [
-        _head_means(by_anchor(head, num_classes), rows, anchors[index].float(), recipe)
-        for index, head in enumerate(heads)
+        _head_means(by_anchor(head, num_classes), rows, anchors[index], recipe) for index, head in enumerate(heads)
     ]
     box, obj, cls = torch.stack(means).unbind(1)
-    balanced = obj * obj.new_tensor(recipe.balance[: len(heads)])
+    balanced = obj * constant(recipe.balance[: len(heads)], obj)
     parts = torch.stack((recipe.box_gain * box.sum(), recipe.obj_gain * balanced.sum(), recipe.cls_gain * cls.sum()))
     total = (parts + rows.poison).sum(0, keepdim=True) * recipe.total_gain
     return total, torch.cat((parts + rows.poison, total, obj)).detach()
@@ -35,13 +36,13 @@ def ratio_loss(
 
 def _matches(rows: Rows, anchors: Tensor, lines: int, columns: int, recipe: RatioRecipe) -> tuple[Tensor, ...]:
     """The target row, anchor and cell (column, line) of each match, by step, then anchor, then row."""
-    grid = anchors.new_tensor([columns, lines])
+    grid = constant([columns, lines], anchors)
     centres, ratios = rows.box[:, :2].float() * grid, rows.box[:, 2:].float() * grid / anchors[:, None]
     similar = rows.used & ((ratios < recipe.ratio_limit) & (1 / ratios < recipe.ratio_limit)).all(2)
     from_edges = torch.cat((centres, grid - centres), dim=1).T
     near = recipe.neighbours & (from_edges > 1) & (from_edges - from_edges.floor() < 0.5)
     step, anchor, row = (torch.cat((rows.used[None], near))[:, None] & similar).nonzero(as_tuple=True)
-    cell = torch.minimum((centres[row] + anchors.new_tensor(_STEPS)[step]).floor().clamp(min=0), grid - 1)
+    cell = torch.minimum((centres[row] + constant(_STEPS, anchors)[step]).floor().clamp(min=0), grid - 1)
     return row, anchor, cell.long()
 
 
@@ -54,7 +55,7 @@ def _head_means(logits: Tensor, rows: Rows, anchors: Tensor, recipe: RatioRecipe
     matched, matches = logits[slot], max(len(slot), 1)
 
     box = torch.cat((centre_offsets(matched, recipe.scale_xy), side_factors(matched, recipe.wh) * anchors[anchor]), 1)
-    truth = rows.box[row] * logits.new_tensor([columns, lines] * 2) - torch.nn.functional.pad(cell, (0, 2))
+    truth = rows.box[row] * constant([columns, lines] * 2, logits) - torch.nn.functional.pad(cell, (0, 2))
     score = iou_score("ciou", box, truth, recipe.epsilon)
 
     quality = 1 - recipe.iou_share + recipe.iou_share * score.detach().clamp(min=0)
@@ -64,7 +65,7 @@ def _head_means(logits: Tensor, rows: Rows, anchors: Tensor, recipe: RatioRecipe
     obj = _focal(logits[:, 4], objectness, recipe.obj_positive_weight, recipe.focal_gamma).mean()
 
     is_label = rows.label[row, None] == torch.arange(num_classes, device=row.device)
-    classes = torch.where(is_label, logits.new_tensor(recipe.positive_target), recipe.negative_target)
+    classes = torch.where(is_label, constant(recipe.positive_target, logits), recipe.negative_target)
     cls = _focal(matched[:, 5:], classes, recipe.cls_positive_weight, recipe.focal_gamma).mean(1).sum() / matches
     return torch.stack(((1 - score).sum() / matches, obj, cls if num_classes > 1 else torch.zeros_like(cls)))
 
