@@ -25,7 +25,7 @@ inline void bind_norm_act(py::module_& module) {
   module.def("batch_norm_act", [](py::handle where, Tensor input, AnyArray weight, AnyArray bias, double epsilon,
                                   std::string_view activation, double slope, Buffer residual, int64_t pitch,
                                   AnyArray running_mean, AnyArray running_variance, Buffer batches_tracked,
-                                  std::optional<double> momentum, Buffer output, Buffer statistics) {
+                                  std::optional<double> momentum, Buffer statistics, Buffer output) {
     const NormInputs norm = {input, {}, {}, weight, bias, epsilon, activation_named(activation, slope)};
     const NormActCall forward = {with_statistics(norm, statistics), {residual, pitch}, output};
     run(where, [&](const auto& backend) {

@@ -70,14 +70,22 @@ struct Bands {
 
 template <class Real>
 struct BandAffine {
-  std::vector<Real> mean, scale, bias;
+  int64_t width;
+  std::vector<Real> values;  // a band of means, one of scales and one of biases
 
-  BandAffine(const Bands& bands, const Normalisation<Real>& norm)
-      : mean(bands.repeat<Real>([&](int channel) { return norm[channel].mean; })),
-        scale(bands.repeat<Real>([&](int channel) { return norm[channel].scale; })),
-        bias(bands.repeat<Real>([&](int channel) { return norm[channel].bias; })) {}
+  BandAffine(const Bands& bands, const Normalisation<Real>& norm) : width(bands.width), values(3 * width) {
+    for (int channel = 0; channel < bands.channels; ++channel) {
+      const Affine<Real> affine = norm[channel];
+      for (int at = channel; at < width; at += bands.channels) {
+        values[at] = affine.mean, values[width + at] = affine.scale, values[2 * width + at] = affine.bias;
+      }
+    }
+  }
 
-  YC_INLINE Affine<Real> operator[](int at) const { return {mean[at], scale[at], bias[at]}; }
+  YC_INLINE Affine<Real> operator[](int at) const {
+    const Real* band = values.data();
+    return {band[at], (band + width)[at], (band + width + width)[at]};
+  }
 };
 
 template <class T, class Real = RealOf<T>>

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import leaky_relu, mish, silu
+from torch.nn.utils import prune
 
 from tests import emulator
 from tests.cases import DTYPES
@@ -184,6 +185,11 @@ def test_lazily_negated_inputs():
     torch.testing.assert_close(bias_act_(x[:, :1], bias, 0.1, x[:, 1:2]), exact)
 
 
+def test_a_pruned_norm():
+    x, norm = activations((2, 4, 3, 3), "cpu"), prune.l1_unstructured(make_norm(4, "cpu"), "weight", 0.5)
+    torch.testing.assert_close(batch_norm_act(x, norm), leaky_relu(norm(x), 0.1))
+
+
 def test_two_launches_each_way(pretend_gpu):
     x, norm = activations((2, 200, 9, 9), "cuda"), make_norm(200, "cuda", momentum=None)
     upstream = torch.ones_like(x)
@@ -207,7 +213,7 @@ def test_opcheck(hardware):
     x, channel = activations((2, 8, 3, 3), hardware).detach(), torch.rand(8, device=hardware)
     layer, running = (channel, channel, 1e-5, "silu", 0.1), (channel.clone(), channel.clone(), channel[0].long(), 0.1)
     cases = [
-        (norm_act._batch_norm_act, x, *layer, x, *running),
+        (norm_act._batch_norm_act, x, *layer, x, *running, channel.repeat(2, 1)),
         (norm_act._batch_norm_act_backward, x, *layer, channel.repeat(2, 1), x),
         (norm_act._norm_act, x, *layer, channel, channel, x),
         (norm_act._norm_act_backward, x, None, *layer[1:], None, None, x),

@@ -12,6 +12,7 @@ from torch.autograd.graph import increment_version
 from yolo_cuda.common.checks import FLOATS, check_float_tensor, real_dtype
 from yolo_cuda.ops import native
 from yolo_cuda.ops.autograd import first_order_only
+from yolo_cuda.utils.torch_internals import norm_tensors
 
 Activation = Literal["leaky", "silu", "mish"]
 _ACTIVATIONS = get_args(Activation)
@@ -19,6 +20,7 @@ _ACTIVATIONS = get_args(Activation)
 _LAYER = "Tensor? weight, Tensor? bias, float epsilon, str activation, float slope"
 _FROZEN = "Tensor? mean, Tensor? variance"
 _RUNNING = "Tensor(a!)? running_mean, Tensor(b!)? running_variance, Tensor(c!)? batches, float? momentum"
+_GRADS = "(Tensor, Tensor, Tensor)"
 _LAST = torch.channels_last
 
 
@@ -26,9 +28,9 @@ def _with_pitch(tensor: Tensor | None) -> tuple[Tensor | None, int]:
     """The tensor as the kernels read it, and the step between its pixels. A slice of channels is not copied."""
     if tensor is None:
         return None, 0
-    _, channels, height, width = tensor.shape
     if tensor.is_contiguous(memory_format=_LAST):
-        return tensor, channels
+        return tensor, tensor.shape[1]
+    _, channels, height, width = tensor.shape
     pitch = tensor.stride(3)
     if (
         pitch > channels
@@ -43,10 +45,6 @@ def _empty_output(x: Tensor, *_: Any) -> Tensor:
     return torch.empty_like(x, memory_format=_LAST)
 
 
-def _empty_output_and_statistics(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return _empty_output(x), x.new_empty((2, x.shape[1]), dtype=real_dtype(x.dtype))
-
-
 def _empty_grads(x: Tensor, weight: Tensor | None, bias: Tensor | None, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
     """An absent parameter's has no elements, since an operator cannot return None."""
     return (
@@ -57,17 +55,14 @@ def _empty_grads(x: Tensor, weight: Tensor | None, bias: Tensor | None, *_: Any)
 
 
 @native.operator(
-    f"batch_norm_act(Tensor x, {_LAYER}, Tensor? residual, {_RUNNING}) -> (Tensor, Tensor)",
-    _empty_output_and_statistics,
+    f"batch_norm_act(Tensor x, {_LAYER}, Tensor? residual, {_RUNNING}, Tensor(d!) statistics) -> Tensor", _empty_output
 )
-def _batch_norm_act(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-    layer, residual, running = arguments[:5], arguments[5], arguments[6:]
-    results = _empty_output_and_statistics(x)
-    x = x.contiguous(memory_format=_LAST)
-    native.lib.batch_norm_act(native.where(x), x, *layer, *_with_pitch(residual), *running, *results)
-    if running[0] is not None:
-        increment_version(running[:2] if running[2] is None else running[:3])
-    return results
+def _batch_norm_act(x: Tensor, *arguments: Any) -> Tensor:
+    """Fills `statistics`, `[2, C]`, with the batch's means and variances."""
+    output, x = _empty_output(x), x.contiguous(memory_format=_LAST)
+    native.lib.batch_norm_act(native.where(x), x, *arguments[:5], *_with_pitch(arguments[5]), *arguments[6:], output)
+    increment_version([tensor for tensor in arguments[6:9] if tensor is not None])
+    return output
 
 
 @native.operator(f"norm_act(Tensor x, {_LAYER}, {_FROZEN}, Tensor? residual) -> Tensor", _empty_output)
@@ -89,25 +84,20 @@ def _bias_act_(x: Tensor, bias: Tensor, activation: str, slope: float, residual:
     increment_version(x)
 
 
-def _run_backward(kernel: Any, x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+@native.operator(
+    f"batch_norm_act_backward(Tensor x, {_LAYER}, Tensor statistics, Tensor upstream) -> {_GRADS}", _empty_grads
+)
+def _batch_norm_act_backward(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     grads, x = _empty_grads(x, *arguments), x.contiguous(memory_format=_LAST)
-    kernel(native.where(x), x, *arguments[:-1], *_with_pitch(arguments[-1]), *grads)
+    native.lib.batch_norm_act_backward(native.where(x), x, *arguments[:-1], *_with_pitch(arguments[-1]), *grads)
     return grads
 
 
-@native.operator(
-    f"batch_norm_act_backward(Tensor x, {_LAYER}, Tensor statistics, Tensor upstream) -> (Tensor, Tensor, Tensor)",
-    _empty_grads,
-)
-def _batch_norm_act_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return _run_backward(native.lib.batch_norm_act_backward, *arguments)
-
-
-@native.operator(
-    f"norm_act_backward(Tensor x, {_LAYER}, {_FROZEN}, Tensor upstream) -> (Tensor, Tensor, Tensor)", _empty_grads
-)
-def _norm_act_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return _run_backward(native.lib.norm_act_backward, *arguments)
+@native.operator(f"norm_act_backward(Tensor x, {_LAYER}, {_FROZEN}, Tensor upstream) -> {_GRADS}", _empty_grads)
+def _norm_act_backward(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    grads, x = _empty_grads(x, *arguments), x.contiguous(memory_format=_LAST)
+    native.lib.norm_act_backward(native.where(x), x, *arguments[:-1], *_with_pitch(arguments[-1]), *grads)
+    return grads
 
 
 def _backward(operator: Any, ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -124,17 +114,15 @@ class _BatchNormAct(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, residual: Tensor | None, rest: tuple[Any, ...]
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Tensor:
         ctx.options = options = rest[:3]
-        output, statistics = _batch_norm_act(x, weight, bias, *options, residual, *rest[3:])
-        ctx.save_for_backward(x, weight, bias, statistics)
-        ctx.mark_non_differentiable(statistics)
-        ctx.set_materialize_grads(False)
-        return output, statistics
+        output = _batch_norm_act(x, weight, bias, *options, residual, *rest[3:])
+        ctx.save_for_backward(x, weight, bias, rest[-1])
+        return output
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        return (None,) * 5 if upstream is None else _backward(_batch_norm_act_backward, ctx, upstream)
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return _backward(_batch_norm_act_backward, ctx, upstream)
 
 
 class _NormAct(torch.autograd.Function):
@@ -152,7 +140,7 @@ class _NormAct(torch.autograd.Function):
 
 
 @_batch_norm_act.with_gradient
-def _with_batch_statistics(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+def _with_batch_statistics(x: Tensor, *arguments: Any) -> Tensor:
     return _BatchNormAct.apply(x, arguments[0], arguments[1], arguments[5], arguments[2:5] + arguments[6:])
 
 
@@ -216,15 +204,16 @@ def batch_norm_act(
     """
     if not isinstance(norm, nn.BatchNorm2d):
         raise TypeError(f"norm must be a BatchNorm2d, got {type(norm).__name__}")
-    mean, variance, weight, bias = norm.running_mean, norm.running_var, norm.weight, norm.bias
+    weight, bias, mean, variance, batches = norm_tensors(norm)
     _check(x, activation, residual, mean, variance, weight, bias)
     layer = (x.contiguous(memory_format=_LAST), weight, bias, norm.eps, activation, float(slope))
     if not (norm.training or mean is None) or (count := x.numel()) == 0:
         return _with_frozen_statistics(*layer, mean, variance, residual)
-    if count == x.shape[1]:
+    if count == (channels := x.shape[1]):
         raise ValueError(f"batch statistics need more than one value for each channel, got x of {list(x.shape)}")
-    running = (mean, variance, norm.num_batches_tracked) if norm.track_running_stats else (None, None, None)
-    return _with_batch_statistics(*layer, residual, *running, norm.momentum)[0]
+    running = (mean, variance, batches) if norm.track_running_stats else (None, None, None)
+    statistics = torch.empty(2, channels, dtype=real_dtype(x.dtype), device=x.device)
+    return _with_batch_statistics(*layer, residual, *running, norm.momentum, statistics)
 
 
 def bias_act_(

@@ -1,6 +1,7 @@
 """Every private torch call that the package makes, each with its reason. Look here first when a new torch breaks us."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,19 @@ def has_hooks(module: nn.Module) -> bool:
     """Whether calling `module` does more than its `forward`. Hooks cannot be listed publicly."""
     own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
     return bool(own or nn.modules.module._has_any_global_hook())
+
+
+def norm_tensors(norm: nn.BatchNorm2d) -> tuple[Any, Any, Any, Any, Any]:
+    """Weight, bias, running mean, running variance and batch count.
+
+    As attributes, each costs a failed lookup and `Module.__getattr__`: together a quarter of a fused forward call.
+    """
+    parameters, buffers = norm._parameters, norm._buffers
+    try:
+        running = buffers["running_mean"], buffers["running_var"], buffers["num_batches_tracked"]
+        return parameters["weight"], parameters["bias"], *running
+    except KeyError:  # pruning, parametrisations and DataParallel keep theirs elsewhere
+        return norm.weight, norm.bias, norm.running_mean, norm.running_var, norm.num_batches_tracked
 
 
 def copy_all(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
