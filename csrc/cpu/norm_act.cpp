@@ -146,6 +146,10 @@ void backward(const Cpu& cpu, const NormActGradientCall& call, Function function
   const GradientOutput<Real> output(call, corrections.data());
   const BandAffine<Real> affine(bands, output.norm);
 
+  // Where it costs an exponential and loses no bits, g waits in the result for the second pass.
+  constexpr bool kKeepsGated = std::is_same_v<T, Real> && std::is_same_v<Function, SelfGated<Real>>;
+  prefer_huge_pages(input_grad, bands.elements * sizeof(T));
+
   bands.reduce<GradientSums<double>>(cpu, output, [&](int64_t task, GradientSums<double>* sums) {
     std::vector<Real> plain(bands.width), weighted(bands.width);
     bands.walk<T>(task, call.upstream, [&](int64_t offset, int length, const T* upstream) {
@@ -153,6 +157,7 @@ void backward(const Cpu& cpu, const NormActGradientCall& call, Function function
       YC_SIMD for (int at = 0; at < length; ++at) {
         const Real x = widen(input[offset + at]), g = activation.backward(affine[at].normalise(x), widen(upstream[at]));
         plain[at] += g, weighted[at] += g * (x - affine[at].mean);
+        if constexpr (kKeepsGated) input_grad[offset + at] = g;
       }
     });
     for (int channel = 0; channel < bands.channels; ++channel) {
@@ -160,14 +165,15 @@ void backward(const Cpu& cpu, const NormActGradientCall& call, Function function
     }
   });
 
-  prefer_huge_pages(input_grad, bands.elements * sizeof(T));
+  const ChannelSlice source = kKeepsGated ? ChannelSlice{call.input_grad, bands.channels} : call.upstream;
   const auto constant = bands.repeat<Real>([&](int channel) { return corrections[channel].constant; });
   const auto linear = bands.repeat<Real>([&](int channel) { return corrections[channel].linear; });
   parallel_for(cpu, bands.tasks, 1, [&](int64_t task) {
-    bands.walk<T>(task, call.upstream, [&](int64_t offset, int length, const T* upstream) {
+    bands.walk<T>(task, source, [&](int64_t offset, int length, const T* values) {
       const Function activation = function;
       YC_SIMD for (int at = 0; at < length; ++at) {
-        const Real x = widen(input[offset + at]), g = activation.backward(affine[at].normalise(x), widen(upstream[at]));
+        const Real x = widen(input[offset + at]), value = widen(values[at]);
+        const Real g = kKeepsGated ? value : activation.backward(affine[at].normalise(x), value);
         input_grad[offset + at] = narrow<T>(affine[at].input_gradient({constant[at], linear[at]}, x, g));
       }
     });

@@ -14,13 +14,21 @@ struct LeakyRelu {
   YC_INLINE Real backward(Real z, Real upstream) const { return z > 0 ? upstream : upstream * negative_slope; }
 };
 
-// The GPU's fast version takes a quarter of the instructions. Its error grows with |z|, but there the gate is flat.
-template <class Real>
-YC_INLINE Real gate_exponential(Real z) {
+// exp(z) for z up to 40, in half the instructions. The error grows with |z|, but there the gate is flat.
+YC_INLINE double gate_exponential(double z) { return exp(z); }
+
+YC_INLINE float gate_exponential(float z) {
 #ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<Real, float>) return __expf(z);
+  return __expf(z);
+#else
+  // 2^(n + f), with a minimax polynomial for |f| ≤ 1/2. The bound keeps later products from becoming subnormal.
+  constexpr float kRounder = 0x1.8p23f + 127;
+  const float power = at_least(z, -60.0f) * 1.44269504f, shifted = power + kRounder;
+  const float f = power - (shifted - kRounder), f2 = f * f;
+  const float series =
+      (1 + f * 0.693147004f) + f2 * ((0.240222424f + f * 0.0555073395f) + f2 * (0.00967151765f + f * 0.00132647355f));
+  return series * bit_cast<float>(bit_cast<uint32_t>(shifted) << 23);
 #endif
-  return exponential(z);
 }
 
 // SiLU and Mish are both z n / (n + 2), with n = e (k e + 2) and e = exp(z): k = 0 gives σ(z), and k = 1 gives
