@@ -7,6 +7,7 @@ import typer
 
 from yolo_cuda.cli import options
 from yolo_cuda.cli.tables import print_metrics
+from yolo_cuda.utils.text import plain
 
 
 def evaluate(
@@ -15,11 +16,13 @@ def evaluate(
     cfg: options.Cfg = None,
     names: options.Names = None,
     split: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Such as val, test or train.", show_default="val")
+        str | None, typer.Option(metavar="NAME", help="Such as val, test or train.", show_default="unseen photos")
     ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write charts, the worst photos and errors.")] = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the figures as a JSON object.")] = None,
     results: Annotated[Path | None, typer.Option(metavar="FILE", help="Write detections as COCO result JSON.")] = None,
     size: options.Size = None,
+    resize: options.Resize = None,
     conf: options.Conf = 0.001,
     iou: options.Iou = 0.5,
     max_det: options.MaxDet = 300,
@@ -28,7 +31,7 @@ def evaluate(
     device: options.Device = None,
     precision: options.Precision = None,
 ) -> None:
-    """Score a model with COCO's average precision."""
+    """Score a model with COCO's average precision, and with precision, recall and F1."""
     from yolo_cuda.engine.evaluation.scoring import evaluate
 
     metrics = evaluate(
@@ -44,8 +47,12 @@ def evaluate(
         precision=precision,
         cfg=cfg,
         names=names,
+        resize=resize,
+        out=out,
         json_file=json,
         results_file=results,
         skip_broken=skip_broken,
     )
     print_metrics(metrics)
+    if out is not None:
+        print(f"charts and errors are in {plain(out)}")

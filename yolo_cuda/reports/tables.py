@@ -1,7 +1,10 @@
-"""Tables of figures on stdout."""
+"""Tables of figures, on stdout or as CSV."""
 
+import csv
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
+from yolo_cuda.utils.files import replacing
 from yolo_cuda.utils.text import plain
 
 
@@ -14,3 +17,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for line in lines:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         print(line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:]), sep="  ")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Writes UTF-8. None is an empty cell, and a string stays text in a spreadsheet."""
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def _as_text(cell: str) -> str:
+    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
+    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + plain(cell)

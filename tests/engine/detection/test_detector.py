@@ -1,5 +1,6 @@
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import numpy as np
@@ -10,10 +11,12 @@ from PIL import Image
 import yolo_cuda as yc
 from tests.models.support import ZOO_WEIGHTS, as_batch, refusal
 from yolo_cuda.engine.detection import detector as detect
-from yolo_cuda.media.images import letterbox, read_photo
+from yolo_cuda.engine.detection import torch_heads
+from yolo_cuda.media import resizing
+from yolo_cuda.media.photos import read_photo
+from yolo_cuda.media.resizing import letterbox
+from yolo_cuda.models import Network
 from yolo_cuda.utils.device import choose_device, choose_precision
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
 def assert_same_results(actual, expected):
@@ -24,13 +27,19 @@ def assert_same_results(actual, expected):
         torch.testing.assert_close((ours.boxes, ours.scores), (theirs.boxes, theirs.scores), rtol=0, atol=1e-2)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", ["yolov3-tiny", "yolo-fastest-1.1"])
-def test_real_photos_give_what_opencv_found(darknet, name, device):
+@pytest.mark.parametrize("own_resizing", [False, True])
+@pytest.mark.parametrize(("name", "side"), [("yolov3-tiny", 416), ("yolo-fastest-1.1", 320)])
+def test_real_photos_give_what_opencv_found(darknet, name, side, own_resizing, real_device, monkeypatch):
+    score_error, pixel_error = (0.01, 2) if real_device.type == "cpu" else (0.03, 3)  # a GPU runs in float16
+    if own_resizing:  # pixels within one level of OpenCV's move the scores this far
+        score_error, pixel_error = 0.04, 3
+    else:
+        cv2 = pytest.importorskip("cv2")
+        monkeypatch.setattr(resizing, "resize", lambda photo, size: cv2.resize(photo, size[::-1]))
     expected = json.loads((darknet / "expected/detections.json").read_text())[name]
-    results = yc.Detector(darknet / f"{name}.weights", device=device)(darknet / "images")
+    detector = yc.Detector(darknet / f"{name}.weights", (side, side), device=real_device, resize="letterbox")
+    results = detector(darknet / "images")
     assert [result.source.name for result in results] == list(expected)
-    score_error, pixel_error = (0.01, 2) if device == "cpu" else (0.03, 3)  # a GPU runs in float16
     for result, wanted in zip(results, expected.values(), strict=True):
         found = result.to_records()
         assert len(found) == len(wanted)
@@ -103,6 +112,9 @@ def test_bad_images_are_refused(detector, image, cause):
         ({"size": 100}, "not a multiple of 8"),
         ({"classes": ["unicorn"]}, "no class 'unicorn'"),
         ({"classes": [3]}, "no class 3"),
+        ({"max_det": 0}, "max_det must be from 1"),
+        ({"resize": "crop"}, "resize must be"),
+        ({"names": ["a", "b", "c"]}, "has its own spec and names"),
         ({"device": "tpu"}, "device must be"),
         ({"device": "cuda:99"}, "not available"),
         ({"precision": "int8"}, "precision must be"),
@@ -124,7 +136,7 @@ def test_options_reach_the_result(detector, zoo, photo):
 
 
 def test_the_path_of_a_gpu_gives_the_same_on_the_cpu(detector, zoo, photo, monkeypatch):
-    monkeypatch.setattr(detect, "can_pack", lambda *_: False)
+    monkeypatch.setattr(torch_heads, "can_pack", lambda *_: False)
     assert_same_results(yc.Detector(zoo, device="cpu")([photo, photo[:40]]), detector([photo, photo[:40]]))
 
 
@@ -190,3 +202,92 @@ def test_a_result_does_not_replace_its_photo(detector, album, photo):
     result.save(album / "drawn.png")
     assert np.array_equal(read_photo(album / "drawn.png"), result.plot())
     assert not np.array_equal(result.plot(), photo)
+
+
+def input_shapes(monkeypatch):
+    """A list that gets the shape of every batch that a network runs."""
+    shapes, forward = [], Network.forward
+    monkeypatch.setattr(Network, "forward", lambda self, x: shapes.append(tuple(x.shape)) or forward(self, x))
+    return shapes
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [(2, 3, 24, 48), (1, 3, 32, 32)]),
+        ({"size": 64}, [(2, 3, 32, 64), (1, 3, 64, 56)]),
+        ({"size": (64, 64)}, [(3, 3, 64, 64)]),
+        ({"size": 64, "resize": "stretch"}, [(3, 3, 64, 64)]),
+    ],
+)
+def test_photos_are_padded_only_to_the_stride_and_keep_their_order(zoo, photo, options, expected, monkeypatch):
+    photos, detector = [photo[:40], photo[:, :50], photo[20:60]], yc.Detector(zoo, device="cpu", **options)
+    alone = [detector(each)[0] for each in photos]
+    shapes = input_shapes(monkeypatch)
+    assert_same_results(detector(photos), alone)
+    assert shapes == expected
+
+
+def test_a_stretched_model_gives_boxes_in_the_photos_pixels(zoo, photo):
+    zoo.resize = "stretch"
+    small = resizing.resize(photo[:32], (32, 48))
+    (result,), (plain,) = yc.Detector(zoo, device="cpu")(photo[:32]), yc.Detector(zoo, device="cpu")(small)
+    assert len(result) > 0
+    torch.testing.assert_close(result.boxes, plain.boxes * torch.tensor([2, 1, 2, 1]))
+    assert len(yc.Detector(zoo, device="cpu", resize="letterbox")(photo[:32])[0]) != len(result)
+
+
+def test_bgr_turns_arrays_but_not_files(detector, zoo, album, photo):
+    flipped = photo[..., ::-1].copy()
+    results = [
+        *detector([flipped, album / "a.png"], bgr=True),
+        *yc.Detector(zoo, device="cpu", bgr=True).stream(flipped),
+    ]
+    assert_same_results(results, detector(photo) * 3)
+    assert all(np.array_equal(result.image, photo) for result in results)
+
+
+@pytest.mark.parametrize(
+    "selection",
+    [
+        {"conf_thres": 0.5},
+        {"iou_thres": 0.1},
+        {"max_det": 2},
+        {"classes": "cat"},
+        {"agnostic": True, "iou_thres": 0.1},
+        {"multi_label": True},
+    ],
+    ids=lambda selection: next(iter(selection)),
+)
+def test_options_for_one_call_do_not_stay(detector, zoo, photo, selection):
+    (before,), expected = detector(photo), yc.Detector(zoo, device="cpu", **selection)(photo)
+    assert_same_results([*detector(photo, **selection), *detector.stream(photo, **selection)], expected * 2)
+    assert len(expected[0]) != len(before) == len(detector(photo)[0])
+
+
+def test_options_for_one_call_are_checked_at_once(detector, zoo, photo):
+    assert "conf_thres" in refusal(detector.stream, photo, conf_thres=50)
+    with pytest.raises(TypeError, match="unknown option 'conf'; the options are conf_thres"):
+        detector(photo, conf=0.5)
+    assert_same_results(yc.Detector(zoo, device="cpu", classes=[0])(photo, classes=None), detector(photo))
+
+
+@pytest.mark.parametrize("wrap", [lambda feed: feed, lambda feed: [feed]])
+def test_at_batch_one_a_result_comes_before_the_next_frame_is_asked_for(zoo, album, photo, wrap):
+    def feed():
+        for source in (photo, album / "a.png", photo, photo):
+            events.append("frame")
+            yield source
+
+    events = []
+    for _ in yc.Detector(zoo, batch_size=1).stream(wrap(feed())):
+        events.append("result")
+    assert events == ["frame", "result"] * 4
+
+
+def test_threads_may_share_a_detector(detector, photo):
+    jobs = [(photo[: 24 + 8 * (job % 5)], 1 + job % 7) for job in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        shared = list(pool.map(lambda job: detector(job[0], max_det=job[1])[0], jobs))
+    for result, (image, max_det) in zip(shared, jobs, strict=True):
+        assert result.boxes.equal(detector(image, max_det=max_det)[0].boxes)

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -9,8 +10,8 @@ import yolo_cuda as yc
 from tests.data import samples
 from tests.data.samples import photo, voc_text, write
 from yolo_cuda.data.dataset import Dataset
-from yolo_cuda.engine.evaluation.metrics import coco_results, image_ids, score
-from yolo_cuda.engine.evaluation.scoring import match_classes
+from yolo_cuda.engine.evaluation.coco import coco_results, image_ids
+from yolo_cuda.engine.evaluation.metrics import score
 
 KEYS = {"AP": 0, "AP50": 1, "AP75": 2, "AP_small": 3, "AP_medium": 4, "AP_large": 5, "AR100": 8}
 
@@ -86,17 +87,35 @@ def test_difficult_objects_count_neither_way(found, expected, tmp_path):
     ("model_names", "expected"),
     [
         (["zebra", "fox", "cat", "dog"], [2, -1, 0, 1]),
-        (["cat", "hound", "zebra"], [0, 1, 2]),
+        (["Zebra", "DOG", "cat"], [2, 1, 0]),
         (["0", "1", "2", "3"], [0, 1, 2, -1]),
+        (["cat", "hound", "zebra"], None),
         (["zebra", "hound", "cat"], None),
         (["car", "bus", "van"], None),
         (["0", "1"], None),
     ],
 )
 def test_classes_are_matched_by_name(model_names, expected, tmp_path):
-    split = Dataset(samples.plain(tmp_path)).read("train")
-    if expected:
-        assert match_classes(model_names, samples.NAMES, split, "data") == expected
-    else:
+    data, results = samples.plain(tmp_path / "data"), tmp_path / "results.json"
+    if not expected:
         with pytest.raises(yc.InputError, match="the model has no class"):
-            match_classes(model_names, samples.NAMES, split, "data")
+            yc.evaluate(OneBoxOfEachClass(model_names), data, "train")
+        return
+    yc.evaluate(OneBoxOfEachClass(model_names), data, "train", results_file=results, quiet=True)
+    found = json.loads(results.read_text())
+    by_score = [row["category_id"] for row in found if row["image_id"] == found[0]["image_id"]]
+    assert by_score == [label for label in expected if label >= 0]
+
+
+class OneBoxOfEachClass(torch.nn.Module):
+    """Sees all its classes in the first cell, by falling score."""
+
+    input_size = 32
+
+    def __init__(self, names):
+        super().__init__()
+        self.names, self.spec = names, yc.HeadSpec([[(16, 16)]], [32], len(names))
+
+    def forward(self, images):
+        logits = torch.tensor([0.0, 0, 0, 0, 5, *range(len(self.names), 0, -1)])
+        return [logits.view(1, -1, 1, 1).repeat(len(images), 1, 1, 1)]

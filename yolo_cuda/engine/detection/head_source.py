@@ -20,7 +20,7 @@ class ModelInfo:
     input_size: tuple[int, int]  # (H, W)
     size_step: int | None  # it takes any sides that are multiples of this; None if only `input_size`
     resize: str = "letterbox"
-    nms_kind: str = "iou"
+    diou_beta: float | None = None  # as `postprocess` takes it
     metadata: Mapping[str, Any] = field(default_factory=dict)  # as a checkpoint holds it
 
 

@@ -1,6 +1,7 @@
 """Scores a model on a dataset, through the same `Detector` that users run."""
 
 import json
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from yolo_cuda.common.class_names import match_classes
+from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.data.dataset import Dataset, Split
 from yolo_cuda.engine.detection.detector import Detector
-from yolo_cuda.engine.evaluation.metrics import coco_results, image_ids, score
-from yolo_cuda.models import Network
+from yolo_cuda.engine.evaluation.coco import coco_results, image_ids
+from yolo_cuda.engine.evaluation.metrics import score
+from yolo_cuda.engine.evaluation.photos import SplitPhotos
+from yolo_cuda.engine.evaluation.report import REPORT_FILES, write_report
 from yolo_cuda.models.architecture import Size
 from yolo_cuda.reports.progress import Display
 from yolo_cuda.utils.errors import InputError
@@ -25,7 +30,7 @@ MAX_DET = 300
 
 
 def evaluate(
-    model: Network | PathLike,
+    model: torch.nn.Module | PathLike,
     data: PathLike,
     split: str | None = None,
     *,
@@ -38,81 +43,108 @@ def evaluate(
     precision: str | torch.dtype | None = None,
     cfg: PathLike | None = None,
     names: PathLike | Sequence[str] | None = None,
+    resize: str | None = None,
+    spec: HeadSpec | None = None,
+    out: PathLike | None = None,
     json_file: PathLike | None = None,
     results_file: PathLike | None = None,
     skip_broken: bool = False,
     quiet: bool = False,
 ) -> dict[str, Any]:
-    """COCO's "AP", "AP50", "AP75" and more, with "per_class" figures, for a model or the weights at a path.
+    """Scores a model with COCO's average precision, and with precision, recall and F1.
 
-    `json_file` receives what is returned, and `results_file` the detections in COCO's result format.
+    Args:
+        model: Whatever `Detector` takes.
+        data: A dataset's path, or several.
+        split: A split's name. The default is the photos that the model has not been trained on.
+        size: The input size, as for `Detector`.
+        conf_thres: The lowest score that is looked at.
+        iou_thres: The threshold of NMS.
+        max_det: The most detections in one photo.
+        batch: Photos that go through the network together.
+        device: As for `Detector`.
+        precision: As for `Detector`.
+        cfg: The network of Darknet weights.
+        names: The model's class names.
+        resize: "letterbox" or "stretch", in place of the model's own way.
+        spec: What the heads of a module of your own mean.
+        out: A folder for charts, the worst photos and tables of the errors.
+        json_file: Receives what is returned.
+        results_file: Receives the detections in COCO's result format.
+        skip_broken: Names and leaves out broken photos, rather than raising InputError.
+        quiet: Prints nothing.
+
+    Returns:
+        "AP", "AP50", "AP75" and more; "precision", "recall" and "F1" at "best_conf"; and "per_class" figures.
     """
-    options: dict[str, Any] = {"max_det": max_det, "precision": precision, "batch_size": batch}
-    detector = Detector(model, size, conf_thres, iou_thres, device, multi_label=True, cfg=cfg, names=names, **options)
+    options: dict[str, Any] = {"max_det": max_det, "precision": precision, "batch_size": batch, "multi_label": True}
+    options |= {"cfg": cfg, "names": names, "resize": resize, "spec": spec}
+    detector = Detector(model, size, conf_thres, iou_thres, device, **options)
     display = Display(quiet)
     with display.checking() as advance:
         dataset = Dataset(data, advance)
         photos = _read_split(dataset, split, model)
     display.settle_problems(dataset, skip_broken)
     if not photos.to_find().any():
-        raise InputError(f"{data}: the {len(photos)} photos of {photos.name} hold no box to find")
+        raise InputError(f"{dataset.path}: the {len(photos)} photos of {photos.name} hold no box to find")
     inputs = [*dataset.files_read(), *(path for path in (model, cfg, names) if isinstance(path, str | Path))]
-    for path in filter(None, (json_file, results_file)):
-        refuse_overwriting(Path(path), inputs)
+    _check_outputs(out, [json_file, results_file], inputs)
+    labels = _dataset_labels(detector.names, dataset, photos)
 
-    labels = match_classes(detector.names, dataset.names, photos, data)
     detector.classes = None if min(labels) >= 0 else [theirs for theirs, ours in enumerate(labels) if ours >= 0]
-    detections = detect_split(detector, photos, range(len(photos)), display)
+    began = time.perf_counter()
+    detections = SplitPhotos(photos).detect(detector, display)
+    seconds = time.perf_counter() - began
     detections[:, 6] = np.array(labels)[detections[:, 6].astype(int)]
-    report = {"split": photos.name, "images": len(photos), **score(photos, dataset.names, detections).to_dict()}
+    scores = score(photos, dataset.names, detections, conf_thres)
+    figures = {"split": photos.name, "images": len(photos), **scores.to_dict()}
+    figures["seconds_per_image"] = seconds / len(photos)
     if json_file:
-        _write_json(json_file, report, indent=2)
+        _write_json(json_file, figures, indent=2)
     if results_file:
         _write_json(results_file, coco_results(detections, image_ids(photos), dataset.category_ids))
-    return report
+    if out is not None:
+        write_report(Path(out), photos, dataset.names, detections, scores)
+    return figures
 
 
-def scoring_detector(model: Network | PathLike, device: torch.device, precision: torch.dtype | None = None) -> Detector:
+def scoring_detector(
+    model: torch.nn.Module | PathLike, device: torch.device, precision: torch.dtype | None = None
+) -> Detector:
     """A detector as `evaluate` makes it by default."""
     return Detector(model, None, CONF_THRES, IOU_THRES, device, max_det=MAX_DET, multi_label=True, precision=precision)
 
 
-def detect_split(detector: Detector, split: Split, indices: range, display: Display) -> np.ndarray:
-    """The detections in some of a split's photos, as rows for `metrics`."""
-    rows = [np.empty((0, 7))]
-    with display.bar() as update:
-        results = detector.stream([split.photos[index] for index in indices])
-        for index, found in zip(indices, results, strict=True):
-            columns = (found.boxes.numpy(), found.scores.numpy(), found.labels.numpy())
-            rows.append(np.column_stack([np.full(len(found), index, float), *columns]))
-            update("scoring", len(rows) - 1, len(indices))
-    return np.concatenate(rows)
-
-
-def match_classes(model_names: list[str], names: list[str], split: Split, data: PathLike) -> list[int]:
-    """For each class of the model, the dataset's label for it, or -1.
-
-    Classes go by name. They go by number where one side has no names, or where the lists are the same but for some
-    spellings, as Darknet's "motorbike" is COCO's "motorcycle".
-    """
+def _dataset_labels(model_names: list[str], dataset: Dataset, split: Split) -> list[int]:
+    """For each class of the model, the dataset's label or -1. Every class that has boxes must be among them."""
     used = np.unique(split.boxes["label"]).tolist()
-    by_number = [label if label < len(names) else -1 for label in range(len(model_names))]
-    if model_names == names:
-        return by_number
-    labels = {name: label for label, name in enumerate(names)} | {names[label]: label for label in used}
-    by_name = [labels.get(name, -1) for name in model_names]
-    if not (missing := sorted({*used} - {*by_name})):
-        return by_name
-    is_numbered = any(each == [*map(str, range(len(each)))] for each in (model_names, names))
-    shared = [ours == theirs for theirs, ours in enumerate(by_name) if ours >= 0]
-    is_respelled = len(model_names) == len(names) and 2 * len(shared) > len(names) and all(shared)
-    if (is_numbered or is_respelled) and used[-1] < len(model_names):
-        return by_number
-    known = ", ".join(model_names[:10]) + (", ..." if len(model_names) > 10 else "")
-    raise InputError(f"{data}: the model has no class {names[missing[0]]!r}; its classes are {known}")
+    labels = match_classes(model_names, dataset.names, used)
+    if missing := sorted({*used} - {*labels}):
+        known = ", ".join(model_names[:10]) + (", ..." if len(model_names) > 10 else "")
+        cause = f"the model has no class {dataset.names[missing[0]]!r}; its classes are {known}"
+        raise InputError(
+            f"{dataset.path}: {cause}. If it has that class under another name, rename it with names (--names)"
+        )
+    return labels
 
 
-def _read_split(dataset: Dataset, name: str | None, model: Network | PathLike) -> Split:
+def _check_outputs(out: PathLike | None, files: list[PathLike | None], inputs: Sequence[PathLike]) -> None:
+    """Before the work, not after it."""
+    paths = [Path(path) for path in files if path]
+    if out is not None:
+        if Path(out).exists() and not Path(out).is_dir():
+            raise InputError(f"{out}: not a folder")
+        paths += [Path(out, name) for name in REPORT_FILES]
+    for path in paths:
+        refuse_overwriting(path, inputs)
+
+
+def _write_json(path: PathLike, content: Any, indent: int | None = None) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(content, indent=indent) + "\n")
+
+
+def _read_split(dataset: Dataset, name: str | None, model: torch.nn.Module | PathLike) -> Split:
     """By default, the photos that the model has not seen: those held out in its training, else val, else all."""
     if name in ("val", "held-out") and name not in dataset.splits and dataset.holds_out:
         return dataset.read_for_training("val")
@@ -123,14 +155,13 @@ def _read_split(dataset: Dataset, name: str | None, model: Network | PathLike) -
     return dataset.read(next((each for each in ("val", "test") if each in dataset.splits), dataset.splits[0]))
 
 
-def _may_have_learnt_from(dataset: Dataset, model: Network | PathLike) -> bool:
+def _may_have_learnt_from(dataset: Dataset, model: torch.nn.Module | PathLike) -> bool:
     """A checkpoint says what it was trained on. A model in memory does not, so the splits' names have to."""
-    if isinstance(model, Network):
+    if isinstance(model, torch.nn.Module):
         return not {*dataset.splits} <= {"val", "test"}
     marks = read_checkpoint(model, extra_tensors=False).metadata.get("trained_on") if is_checkpoint(Path(model)) else []
     return isinstance(marks, list) and dataset.has_any(marks)
 
 
-def _write_json(path: PathLike, content: Any, indent: int | None = None) -> None:
-    with replacing(path) as partial:
-        partial.write_text(json.dumps(content, indent=indent) + "\n")
+def detect_split(detector: Detector, split: Split, indices: range, display: Display) -> np.ndarray:
+    return SplitPhotos(split, indices).detect(detector, display)
