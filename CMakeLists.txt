@@ -28,6 +28,9 @@ function(add_kernel_module name architectures)
   target_compile_options(${name} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-ffp-contract=off;-fno-trapping-math;-fno-math-errno>")
   set_source_files_properties(${PROJECT_SOURCE_DIR}/csrc/bindings.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  # The inference layers stand in for oneDNN's, and fuse as those do.
+  file(GLOB inference_sources ${PROJECT_SOURCE_DIR}/csrc/cpu/inference_*.cpp)
+  set_source_files_properties(${inference_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
   # Only GCC's runtime is the one that torch has loaded already; two runtimes in one process abort or fight.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT APPLE)
     target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp>)

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from importlib.util import resolve_name
 
 import pytest
 
@@ -14,17 +15,18 @@ from tests.conftest import ROOT
 from yolo_cuda.ops import build_info, native
 
 toolkit = runpy.run_path(str(ROOT / "build_support/toolkit.py"))
-LEVELS = {
-    "ops": 1,
-    "reference": 1,
-    "compat": 2,
-    "targets": 2,
-    "models": 3,
-    "data": 3,
-    "engine": 4,
-    "cli": 5,
-    "__main__": 6,
-}
+# A folder may import only from those on earlier lines.
+LEVELS = [
+    {"utils"},
+    {"common"},
+    {"ops", "reference"},
+    {"models", "media", "compat"},
+    {"weights", "data"},
+    {"reports"},
+    {"engine"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
 
 
 def test_every_public_name_resolves():
@@ -51,16 +53,52 @@ print(*heavy & set(sys.modules))
     )
 
 
+def wrong_imports(source, module):
+    """The folders that `module`, a dotted name, imports against the direction."""
+    level = {folder: number for number, folders in enumerate(LEVELS) for folder in folders}
+    own, imported = module.split(".")[1], []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            imported += [f"{base}.{alias.name}" for alias in node.names]
+    # Any other name of the package itself may come from any folder.
+    folders = {f"{name}.__init__".split(".")[1] for name in imported if name.partition(".")[0] == "yolo_cuda"}
+    return {each for each in folders - {own, "__version__"} if level.get(each, len(LEVELS)) >= level[own]}
+
+
 def test_imports_point_one_way():
+    found = {}
     for path in (ROOT / "yolo_cuda").rglob("*.py"):
-        own = path.relative_to(ROOT).with_suffix("").parts[1]
-        imports = [
-            node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Import | ast.ImportFrom)
-        ]
-        for other in re.findall(r"yolo_cuda\.(\w+)", " ".join(map(ast.unparse, imports))):
-            assert own in ("__init__", other) or LEVELS.get(other, 0) < max(LEVELS.get(own, 0), 1), (
-                f"{path} imports {other}"
-            )
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        found[module] = wrong_imports(path.read_bytes(), module)
+    assert {module: folders for module, folders in found.items() if folders} == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from yolo_cuda import engine",
+        "from yolo_cuda import Detector",
+        "import yolo_cuda as yc",
+        "import yolo_cuda.engine.export",
+        "from ..engine import export",
+        "def late():\n    from yolo_cuda.media.photos import read_photo",
+    ],
+)
+def test_a_wrong_import_is_noticed(line):
+    assert wrong_imports(line, "yolo_cuda.models.network")
+
+
+def test_no_loose_modules():
+    assert {path.name for path in (ROOT / "yolo_cuda").glob("*.py")} == {"__init__.py", "__main__.py"}
+
+
+def test_private_torch_calls_are_in_one_module():
+    private = re.compile(r"\btorch(\.\w+)*\._[A-Za-z]|\btorch\.ops\.mkldnn")
+    users = {path.name for path in (ROOT / "yolo_cuda").rglob("*.py") if private.search(path.read_text("utf-8"))}
+    assert users == {"torch_internals.py"}
 
 
 def test_a_stale_binary_is_refused(tmp_path):

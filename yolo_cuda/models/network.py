@@ -14,7 +14,7 @@ from yolo_cuda.models.architecture import Anchors, Architecture, Resize, Size
 from yolo_cuda.models.blocks import ConvBlock, make_block, runs_fused
 from yolo_cuda.models.builtin import builtin_architecture
 from yolo_cuda.models.casting import ConvParameters, can_cast, cast_parameters, group_convolutions
-from yolo_cuda.models.layers import LUMA, Conv, inputs_of
+from yolo_cuda.models.layers import LUMA, Conv, Dropout, Layer, inputs_of
 from yolo_cuda.models.plan import plan_steps
 from yolo_cuda.utils.errors import InputError
 
@@ -37,7 +37,7 @@ class Network(nn.Module):
             make_block(layer, [architecture.shapes[source].channels for source in inputs_of(layer, index)])
             for index, layer in enumerate(architecture.layers)
         )
-        self._steps = plan_steps(architecture)
+        self.steps = plan_steps(architecture)
         self._cast_groups = group_convolutions(architecture)
         self._heads = tuple(architecture.heads)
         self._size_step = architecture.size_step
@@ -118,7 +118,7 @@ class Network(nn.Module):
         device_type = images.device.type
         casts = runs_fused(images) and torch.is_grad_enabled() and torch.is_autocast_enabled(device_type)
         parameters: dict[int, ConvParameters] = {}
-        for step in self._steps:
+        for step in self.steps:
             # Not all at the start: autograd runs what was recorded first last.
             if casts and (group := self._cast_groups.get(step.block)):
                 parameters = _cast_group(blocks, group, torch.get_autocast_dtype(device_type))
@@ -145,10 +145,7 @@ class Network(nn.Module):
         state = {}
         for index in self.architecture.convs:
             state[f"blocks.{index}.conv.weight"], state[f"blocks.{index}.conv.bias"] = _fold(self.conv_block(index))
-        layers = (
-            replace(layer, batch_norm=False) if isinstance(layer, Conv) else layer for layer in self.architecture.layers
-        )
-        architecture = replace(self.architecture, layers=tuple(layers))
+        architecture = replace(self.architecture, layers=tuple(map(_for_inference, self.architecture.layers)))
         folded = Network.from_state(architecture, state, self.names)
         folded.metadata = deepcopy(self.metadata)
         return folded.requires_grad_(False)
@@ -161,6 +158,12 @@ def _cast_group(blocks: list[nn.Module], group: list[int], dtype: torch.dtype) -
 
 def _logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
+
+
+def _for_inference(layer: Layer) -> Layer:
+    if isinstance(layer, Conv):
+        return replace(layer, batch_norm=False)
+    return Dropout(0) if isinstance(layer, Dropout) else layer
 
 
 def _fold(block: ConvBlock) -> tuple[Tensor, Tensor]:
