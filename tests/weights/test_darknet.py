@@ -95,13 +95,18 @@ def test_num_classes_overrides_the_cfg(tmp_path):
 
 
 def test_where_names_come_from(zoo_copy, tmp_path):
-    zoo_copy.with_suffix(".names").write_bytes("\ufeffa \r\n\r\nb c\r\n犬\r\n\r\n".encode())
+    zoo_copy.with_suffix(".names").write_bytes("\ufeffa \r\n\r\nb c\r\n\r\n犬\r\n\r\n".encode())
     assert yc.load(zoo_copy).names == ["a", "b c", "犬"]
     assert yc.load(zoo_copy, names=FILES / "zoo.names").names == ZOO_NAMES
     zoo_copy.with_suffix(".names").rename(tmp_path / "obj.names")
     assert yc.load(zoo_copy).names == ["a", "b c", "犬"]
     (tmp_path / "other.names").write_text("x\ny\nz\n")
     assert yc.load(zoo_copy).names == ["0", "1", "2"]
+
+
+def test_a_blank_line_inside_a_names_file_holds_its_number(zoo_copy):
+    zoo_copy.with_suffix(".names").write_text("cat\n\ndog\n\n")
+    assert yc.load(zoo_copy).names == ["cat", "1", "dog"]
 
 
 @pytest.mark.parametrize(("content", "cause"), [(b"a\nb\n", "2 names, but"), (b"a\nb\xe9\nc", "line 2: not UTF-8")])

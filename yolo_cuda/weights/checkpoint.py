@@ -28,7 +28,7 @@ from yolo_cuda.utils.files import PathLike, replacing, require_file
 from yolo_cuda.utils.text import plain
 from yolo_cuda.weights.cfg.reader import MAX_CFG_BYTES, parse_cfg
 from yolo_cuda.weights.cfg.writer import format_cfg
-from yolo_cuda.weights.metadata import dump_metadata
+from yolo_cuda.weights.metadata import current_metadata, dump_metadata
 from yolo_cuda.weights.state import check_shapes, check_values
 
 FORMAT = "yolo-cuda"
@@ -68,7 +68,7 @@ def write_checkpoint(
         "format_version": FORMAT_VERSION,
         "architecture": format_cfg(model.architecture),
         "names": json.dumps(model.names),
-        "metadata": dump_metadata(model),
+        "metadata": dump_metadata(current_metadata(model)),
         "extra": json.dumps(dict(metadata or {})),
     }
     with replacing(path) as partial:
@@ -111,8 +111,6 @@ def read_checkpoint(path: PathLike, extra_tensors: bool = True) -> Checkpoint:
         raise InputError(f"{path}: {error}") from None
     if header["format_version"] != "1":
         model.metadata = _json(header, "metadata", dict, path)
-    elif "trained_on" in metadata:
-        model.metadata = {"trained_on": metadata["trained_on"]}
     return Checkpoint(model, tensors, metadata)
 
 

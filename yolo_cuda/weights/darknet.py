@@ -1,4 +1,4 @@
-"""Darknet's `.weights` and `.names` files."""
+"""Darknet's `.weights` files."""
 
 import math
 import struct
@@ -12,10 +12,9 @@ from torch import Tensor
 from yolo_cuda.models.architecture import Architecture
 from yolo_cuda.models.network import Network
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.files import PathLike, read_text, require_file
+from yolo_cuda.utils.files import require_file
 from yolo_cuda.weights.state import check_values
 
-MAX_NAMES_BYTES = 2**24
 _VERSION = struct.Struct("<3i")
 _WRITTEN_VERSION = (0, 2, 0)
 _NORM_FIELDS = ("norm.bias", "norm.weight", "norm.running_mean", "norm.running_var")
@@ -80,8 +79,3 @@ def write_weights(model: Network, path: Path) -> None:
         for index in model.architecture.convs:
             for key, _ in _fields(model.architecture, index):
                 file.write(state[key].to("cpu", torch.float32).numpy().astype("<f4").tobytes())
-
-
-def read_names(path: PathLike) -> list[str]:
-    """One class name on each line that is not blank."""
-    return [name for line in read_text(path, MAX_NAMES_BYTES).split("\n") if (name := line.strip())]

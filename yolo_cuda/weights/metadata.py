@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,9 @@ def current_metadata(model: Network) -> dict[str, Any]:
     return metadata
 
 
-def dump_metadata(model: Network) -> str:
+def dump_metadata(metadata: Mapping[str, Any]) -> str:
     try:
-        return json.dumps(current_metadata(model))
+        return json.dumps(dict(metadata))
     except (TypeError, ValueError) as error:
         raise InputError(f"model.metadata must be a dict that JSON can hold ({error})") from None
 

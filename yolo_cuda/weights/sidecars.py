@@ -13,14 +13,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from yolo_cuda.common.class_names import MAX_NAMES_BYTES, read_names, without_spacing
 from yolo_cuda.models.architecture import Architecture
 from yolo_cuda.models.network import Network
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.files import read_text, replacing
+from yolo_cuda.utils.files import PathLike, read_text, replacing
 from yolo_cuda.weights.cfg.reader import MAX_CFG_BYTES, read_cfg
 from yolo_cuda.weights.cfg.writer import format_cfg
-from yolo_cuda.weights.darknet import MAX_NAMES_BYTES, read_names, write_weights
-from yolo_cuda.weights.metadata import dump_metadata, file_sha256
+from yolo_cuda.weights.darknet import write_weights
+from yolo_cuda.weights.metadata import current_metadata, dump_metadata, file_sha256
 
 METADATA_SUFFIX = ".yolo-cuda.json"
 MAX_METADATA_BYTES = 2**27
@@ -32,7 +33,7 @@ def write_darknet(model: Network, path: Path) -> list[Path]:
     """Writes the weights and their sidecars, all or none. Returns the files that now hold the model."""
     cfg, names, sidecar = (path.with_suffix(suffix) for suffix in (".cfg", ".names", METADATA_SUFFIX))
     texts = _texts_to_write(model, cfg, names)
-    metadata = json.loads(dump_metadata(model))
+    metadata = json.loads(dump_metadata(current_metadata(model)))
     with ExitStack() as stack:
         weights = stack.enter_context(replacing(path))
         write_weights(model, weights)
@@ -63,6 +64,12 @@ def read_metadata(weights: Path) -> dict[str, Any]:
     return metadata
 
 
+def read_names_for(path: PathLike, num_classes: int) -> list[str]:
+    """A names file. Blank lines that only space it out are dropped, unless the class count shows that they count."""
+    names = read_names(path)
+    return names if len(names) == num_classes else without_spacing(names)
+
+
 def _texts_to_write(model: Network, cfg: Path, names: Path) -> dict[Path, str]:
     """A user's own file stays if it fits the model, and otherwise stops the export."""
     for name in model.names:
@@ -81,7 +88,7 @@ def _texts_to_write(model: Network, cfg: Path, names: Path) -> dict[Path, str]:
         _require_same_network(cfg, model.architecture)
         del texts[cfg]
     if names.exists() and not (stamp and stamp[2] == _checksum(read_text(names, MAX_NAMES_BYTES))):
-        if read_names(names) != model.names:
+        if read_names_for(names, len(model.names)) != model.names:
             advice = "give the model these names (--names), delete the file, or save under another name"
             raise InputError(f"{names}: these names are not the model's and would be lost; {advice}")
         del texts[names]

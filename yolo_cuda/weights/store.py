@@ -12,11 +12,11 @@ from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import PathLike
 from yolo_cuda.weights.cfg.reader import read_cfg
 from yolo_cuda.weights.checkpoint import read_checkpoint, write_checkpoint
-from yolo_cuda.weights.darknet import measure_weights, read_names, read_weights
+from yolo_cuda.weights.darknet import measure_weights, read_weights
 from yolo_cuda.weights.download import locate_weights
 from yolo_cuda.weights.metadata import official_metadata
 from yolo_cuda.weights.official import COCO_NAMES, OfficialFile, recognise
-from yolo_cuda.weights.sidecars import read_metadata, write_darknet
+from yolo_cuda.weights.sidecars import read_metadata, read_names_for, write_darknet
 
 _PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl")
 
@@ -120,6 +120,10 @@ def is_checkpoint(path: Path) -> bool:
     """Whether a file is a checkpoint. Darknet's files go by many endings, such as `.backup` and `.conv.74`."""
     if path.suffix.lower() in _PICKLE_SUFFIXES:
         raise InputError(f"{path}: pickled files can run code and are never opened; give .safetensors or .weights")
+    if path.suffix.lower() == ".onnx":
+        raise InputError(
+            f"{path}: an ONNX export can only detect and be scored; give the weights that it was made from"
+        )
     return path.suffix.lower() == ".safetensors"
 
 
@@ -159,13 +163,13 @@ def _find_names(weights: Path, cfg: PathLike | None, num_classes: int) -> Path |
         if path.with_suffix(".names").is_file():
             return path.with_suffix(".names")
     others = [path for path in weights.parent.glob("*.names") if path.is_file()]
-    return others[0] if len(others) == 1 and len(read_names(others[0])) == num_classes else None
+    return others[0] if len(others) == 1 and len(read_names_for(others[0], num_classes)) == num_classes else None
 
 
 def _set_names(model: Network, names: PathLike | Sequence[str]) -> None:
     if isinstance(names, Sequence) and not isinstance(names, str):
         model.names = names
-    elif len(listed := read_names(names)) == model.spec.num_classes:
+    elif len(listed := read_names_for(names, model.spec.num_classes)) == model.spec.num_classes:
         model.names = listed
     else:
         raise InputError(f"{names}: {len(listed)} names, but the model has {model.spec.num_classes} classes")
