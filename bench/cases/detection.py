@@ -1,28 +1,43 @@
-"""Pixels to boxes beside stock PyTorch."""
+"""Pixels to boxes beside stock PyTorch, ONNX Runtime and OpenVINO."""
 
-import cv2
+import tempfile
+from pathlib import Path
+
 import numpy as np
+import pytest
 import torch
 
+import tests.fixtures.runtimes  # noqa: F401 (turns their telemetry off)
 import yolo_cuda as yc
-from bench.case import COMPILED, DEVICE, ON_GPU, OURS, SIZE, STOCK, STOCK_CHANNELS_LAST, Case, Work, compiled
+from bench.case import COMPILED, DEVICE, ON_GPU, OURS, STOCK, STOCK_CHANNELS_LAST, Case, Work, compiled
 from bench.stock import with_stock_layers
 from tests import peers
 from tests.conftest import find_real_data
-from yolo_cuda.media.images import read_photo
+from yolo_cuda.media.photos import read_photo
+from yolo_cuda.media.resizing import letterbox, resize
 from yolo_cuda.utils.device import choose_precision
 
+ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
+WEIGHTS = {"tiny": "yolov3-tiny.weights", "yolo-fastest": "yolo-fastest-1.1.weights"}
+FRAMES = {"square": (720, 720), "16:9": (720, 1280)}
 
-def detection(model, batch):
-    """From 768x576 photos in memory to boxes on the host. Only yolov3-tiny has real weights here."""
-    torch.backends.cudnn.benchmark = True
+
+def network_and_photo(model):
+    """The full model has random weights here, and so finds nothing."""
     folder = find_real_data() / "darknet"
-    network = yc.load(folder / "yolov3-tiny.weights") if model == "tiny" else yc.YOLOv3(80, model).eval()
-    photos, dtype = [read_photo(folder / "images/dog.jpg")] * batch, choose_precision(DEVICE)
+    network = yc.load(folder / WEIGHTS[model]) if model in WEIGHTS else yc.YOLOv3(80, model).eval()
+    return network, read_photo(folder / "images/dog.jpg")
 
-    def ours():
-        detector = yc.Detector(network)
-        return lambda photos: [result.scores for result in detector(photos)]
+
+def ours(network):
+    detector = yc.Detector(network)
+    return lambda photos: [result.scores for result in detector(photos)]
+
+
+def against_pytorch(model, batch):
+    """From 768x576 photos in memory to boxes on the host. All pad them only to the stride."""
+    torch.backends.cudnn.benchmark = True
+    (network, photo), dtype = network_and_photo(model), choose_precision(DEVICE)
 
     def stock(layout=torch.contiguous_format, wrap=lambda function: function):
         forward = wrap(with_stock_layers(network.folded()).to(DEVICE, dtype, memory_format=layout))
@@ -30,22 +45,67 @@ def detection(model, batch):
 
         @torch.no_grad()
         def detect(photos):
-            resized = [cv2.resize(photo, (SIZE, 312)) for photo in photos]
-            boxed = np.stack(
-                [cv2.copyMakeBorder(photo, 52, 52, 0, 0, cv2.BORDER_CONSTANT, value=(128,) * 3) for photo in resized]
-            )
+            boxed = np.stack([letterbox(photo, network.input_size, stride=32)[0] for photo in photos])
             images = torch.from_numpy(boxed).to(DEVICE).permute(0, 3, 1, 2).to(dtype, memory_format=layout) / 255
             return [rows.cpu()[:, 4] for rows in suppress(yc.reference.decode(forward(images), network.spec))]
 
         return detect
 
     contenders = {
-        OURS: ours,
+        OURS: lambda: ours(network),
         STOCK: stock,
         STOCK_CHANNELS_LAST: lambda: stock(torch.channels_last),
         COMPILED: lambda: stock(torch.channels_last, compiled),
     }
-    return Work([(photos,)], contenders, tolerance=1e-2, images=batch)
+    return Work([([photo] * batch,)], contenders, tolerance=1e-2, images=batch)
+
+
+def onnx_runtime(path):
+    runtime = pytest.importorskip("onnxruntime")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda images: session.run(None, {"images": images})
+
+
+def openvino(path):
+    core = pytest.importorskip("openvino").Core()
+    graph = core.read_model(path)
+    graph.reshape([1, *graph.input().partial_shape.get_min_shape()[1:]])  # a fixed batch is its quicker way
+    options = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(graph, "CPU", options).create_infer_request()
+    return lambda images: request.infer(images, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def against_runtimes(model, frame):
+    """From a frame in memory to boxes. The runtimes get the square float32 graph, with our resizing and NMS around it.
+
+    On a square frame all do the same work. What ours gains beyond that on 16:9 is less padding.
+    """
+    network, photo = network_and_photo(model)
+    is_stretched = network.resize == "stretch"
+
+    def exported(load):
+        with tempfile.TemporaryDirectory() as folder:
+            run = load(yc.export(network, Path(folder, "model.onnx"), raw=True)[0])
+
+        def detect(photos):
+            boxed, place = letterbox(photos[0], network.input_size, stretch=is_stretched)
+            images = torch.from_numpy(boxed).permute(2, 0, 1).contiguous()[None].float().div_(255)
+            heads = [torch.from_numpy(head) for head in run(images.numpy())]
+            (rows,) = yc.postprocess(heads, network.spec).to_list()
+            place.to_photo(rows[:, :4].numpy())
+            return [rows[:, 4]]
+
+        return detect
+
+    contenders = {
+        OURS: lambda: ours(network),
+        ONNX_RUNTIME: lambda: exported(onnx_runtime),
+        OPENVINO: lambda: exported(openvino),
+    }
+    with_more_grey = () if is_stretched or frame == "square" else (ONNX_RUNTIME, OPENVINO)
+    return Work([([resize(photo, FRAMES[frame])],)], contenders, incomparable=with_more_grey, tolerance=1e-3, images=1)
 
 
 def cases():
@@ -53,4 +113,9 @@ def cases():
     # On a CPU, compiling the full model takes many minutes.
     full = everyone if ON_GPU else everyone[:-1]
     for model, batch in (("tiny", 1), ("yolov3", 1), ("yolov3", 32) if ON_GPU else ("tiny", 8)):
-        yield Case("detection", detection, everyone if model == "tiny" else full, {"model": model, "batch": batch})
+        shape = {"model": model, "batch": batch}
+        yield Case("detection", against_pytorch, everyone if model == "tiny" else full, shape)
+    for model in () if ON_GPU else ("tiny", "yolov3", "yolo-fastest"):
+        for frame in FRAMES:
+            shape = {"model": model, "frame": frame}
+            yield Case("detection, CPU runtimes", against_runtimes, (OURS, ONNX_RUNTIME, OPENVINO), shape)
