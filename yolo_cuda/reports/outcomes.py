@@ -76,7 +76,7 @@ class Outcomes:
             read_photo(self._photos[photo]),
             [_box(row, kind) for row, kind in boxes],
             [0] * len(boxes),
-            title=f"{_shortened(self._photos[photo])}\n{', '.join(counts)}",
+            title=f"{shortened(plain(self._photos[photo].name), _TITLE_LENGTH)}\n{', '.join(counts)}",
             colours=[_COLOURS[kind] for _, kind in boxes],
             captions=[self._caption(row, kind) for row, kind in boxes],
         )
@@ -90,13 +90,16 @@ class Outcomes:
         rows = self.rows[self._of_photo(photo)]
         rows = np.sort(rows[rows["label"] != BACKGROUND], order="score")[::-1]
         path = self._photos[photo]
-        return Tile(read_photo(path), rows["xyxy"], rows["label"], rows["score"], _shortened(path))
+        return Tile(
+            read_photo(path), rows["xyxy"], rows["label"], rows["score"], shortened(plain(path.name), _TITLE_LENGTH)
+        )
 
 
 def _box(row: np.void, kind: int) -> np.ndarray:
     return row["xyxy" if kind == FALSE_ALARM else "true_xyxy"]
 
 
-def _shortened(photo: Path) -> str:
-    name = plain(photo.name)
-    return name if len(name) <= _TITLE_LENGTH else f"{name[: _TITLE_LENGTH - 15]}...{name[-12:]}"
+def shortened(text: str, length: int) -> str:
+    """Cuts the middle out: long names often differ only at their ends."""
+    tail = length // 3
+    return text if len(text) <= length else f"{text[: length - tail - 3]}...{text[-tail:]}"

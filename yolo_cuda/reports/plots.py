@@ -12,7 +12,7 @@ from matplotlib.text import Text
 
 from yolo_cuda.media.fonts import class_caption, plot_fonts
 from yolo_cuda.media.photos import write_photo
-from yolo_cuda.reports.outcomes import BACKGROUND
+from yolo_cuda.reports.outcomes import BACKGROUND, shortened
 from yolo_cuda.utils.files import replacing
 
 MAX_CURVES = 10  # as many as there are default colours
@@ -88,8 +88,7 @@ def confusion_matrix(outcomes: np.ndarray, names: Sequence[str]) -> tuple[np.nda
 
 
 def plot_name(name: str, label: int) -> str:
-    caption = class_caption(name, label)
-    return caption if len(caption) <= _NAME_LENGTH else caption[: _NAME_LENGTH - 1] + "…"
+    return shortened(class_caption(name, label), _NAME_LENGTH)
 
 
 def save_figure(figure: Figure, path: Path) -> None:

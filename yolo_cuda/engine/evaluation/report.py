@@ -40,9 +40,10 @@ def write_report(folder: Path, split: Split, names: list[str], detections: np.nd
     plot_confusion(confusion, outcomes.rows, names, scores.best_conf)
 
     total = len(scores.classes)
-    commonest = sorted(scores.classes, key=lambda each: -each.tally.boxes)[:MAX_CURVES] if total > 1 else []
+    commonest = sorted(scores.classes, key=lambda each: -each.tally.boxes)[:MAX_CURVES]
     classes = [_curves(plot_name(each.name, each.label), each.ap.curve, each.tally) for each in commonest]
-    overall = _curves("all classes", np.mean([each.ap.curve for each in scores.classes], axis=0), scores.tally)
+    name = classes.pop().name if total == 1 else "all classes"
+    overall = _curves(name, np.mean([each.ap.curve for each in scores.classes], axis=0), scores.tally)
     plot_by_recall(by_recall, overall, classes, total)
     plot_by_confidence(by_confidence, overall, classes, total, scores.best_conf)
 
