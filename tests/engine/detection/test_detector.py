@@ -291,3 +291,13 @@ def test_threads_may_share_a_detector(detector, photo):
         shared = list(pool.map(lambda job: detector(job[0], max_det=job[1])[0], jobs))
     for result, (image, max_det) in zip(shared, jobs, strict=True):
         assert result.boxes.equal(detector(image, max_det=max_det)[0].boxes)
+
+
+def test_an_export_takes_other_names_but_no_other_size(detector, photo):
+    pytest.importorskip("onnxruntime")
+    export = ZOO_WEIGHTS.with_name("exported-0.1.0.onnx")
+    (result,) = yc.Detector(export, (32, 48), device="cpu", names=["a", "b", "c"])(photo)
+    assert_same_results([result], detector(photo))
+    assert result.names == ["a", "b", "c"]
+    assert "this one's is 32x48" in refusal(yc.Detector, export, 48)
+    assert "leave cfg out" in refusal(yc.Detector, export, cfg="tiny")

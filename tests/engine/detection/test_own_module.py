@@ -58,7 +58,7 @@ def test_a_module_that_overflows_is_redone(module, photo):
 def test_a_wrong_description_is_refused(module, photo):
     with pytest.raises(TypeError, match="needs spec"):
         yc.Detector(module)
-    assert "3 names for 2 classes" in refusal(yc.Detector, module, spec=SPEC, names=["a", "b", "c"])
+    assert "3 names, but the model has 2" in refusal(yc.Detector, module, spec=SPEC, names=["a", "b", "c"])
     assert "not a multiple of 16" in refusal(yc.Detector, module, 40, spec=SPEC)
     assert "describes its heads itself" in refusal(yc.Detector, ZOO_WEIGHTS, spec=SPEC)
     swapped = yc.Detector(module, 96, device="cpu", spec=yc.HeadSpec(SPEC.anchors, [8, 16], 2))

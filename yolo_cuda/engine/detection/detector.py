@@ -51,7 +51,7 @@ class Detector:
         precision: "float32", "float16" or "bfloat16". The default is float16 on a GPU and float32 on a CPU.
         batch_size: Images that go through the network together. The default depends on the device and the size.
         cfg: The network of Darknet weights, as for `load`.
-        names: Class names, as for `load`. A module of your own takes a list.
+        names: Class names, as for `load`.
         resize: "letterbox" or "stretch", in place of the model's own way.
         spec: What the heads of a module of your own mean.
         bgr: Arrays and tensors are in OpenCV's channel order.

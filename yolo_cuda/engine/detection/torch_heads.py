@@ -16,13 +16,18 @@ from yolo_cuda.models.architecture import Size, check_size
 from yolo_cuda.models.onednn import can_pack, pack_convolutions
 from yolo_cuda.utils.device import exact_float32
 from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.files import PathLike
 from yolo_cuda.weights.metadata import current_metadata
+from yolo_cuda.weights.names import given_names
 
 DEFAULT_SIZE = 416
 
 
 def describe_model(
-    model: nn.Module, spec: HeadSpec | None = None, names: Sequence[str] | None = None, size: Size | None = None
+    model: nn.Module,
+    spec: HeadSpec | None = None,
+    names: PathLike | Sequence[str] | None = None,
+    size: Size | None = None,
 ) -> ModelInfo:
     """Says what a module's heads mean.
 
@@ -44,13 +49,9 @@ def describe_model(
             f"a {type(model).__name__} needs spec=HeadSpec(...); if it wraps a yolo_cuda network, unwrap it"
         )
     names = getattr(model, "names", [*map(str, range(spec.num_classes))]) if names is None else names
-    if isinstance(names, str) or not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
-        raise InputError("names must be a list of strings")
-    if len(names) != spec.num_classes:
-        raise InputError(f"there are {len(names)} names for {spec.num_classes} classes")
     step = math.lcm(*(Fraction(stride).numerator for stride in spec.strides))
     input_size = check_size(getattr(model, "input_size", DEFAULT_SIZE) if size is None else size, step)
-    return ModelInfo(spec, list(names), input_size, step)
+    return ModelInfo(spec, given_names(names, spec.num_classes), input_size, step)
 
 
 class NetworkHeads(HeadSource):
