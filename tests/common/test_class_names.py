@@ -1,6 +1,6 @@
 import pytest
 
-from yolo_cuda.common.class_names import match_classes, read_names, without_spacing
+from yolo_cuda.common.class_names import match_classes, read_names
 
 DARKNET = ["motorbike", "aeroplane", "sofa", "pottedplant", "diningtable", "tvmonitor"]
 COCO = ["motorcycle", "airplane", "couch", "potted plant", "dining table", "tv"]
@@ -37,11 +37,11 @@ def test_of_a_repeated_name_the_class_in_use_is_taken():
         ("cat\n\ndog\nbird\n\n", ["cat", "1", "dog", "bird"], ["cat", "1", "dog", "bird"]),
         ("cat \r\n\r\ndog\r\n\r\nbird", ["cat", "1", "dog", "3", "bird"], ["cat", "dog", "bird"]),
         ("\ncat\ndog", ["0", "cat", "dog"], ["cat", "dog"]),
-        ("0\n1\n", ["0", "1"], ["0", "1"]),
+        ("0\nA\n", ["0", "A"], ["0", "A"]),
         (" \n", [], []),
     ],
 )
 def test_a_blank_line_holds_its_number(text, names, compact, tmp_path):
     (tmp_path / "classes.txt").write_bytes(text.encode())
     assert read_names(tmp_path / "classes.txt") == names
-    assert without_spacing(names) == compact
+    assert read_names(tmp_path / "classes.txt", skip_spacing=True) == compact

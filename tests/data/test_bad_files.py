@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.data import samples
 from tests.data.samples import TRUTH, photo, read_all, voc_text, write
 from yolo_cuda.data.dataset import Dataset
-from yolo_cuda.data.formats.folders import MAX_LABEL_BYTES
+from yolo_cuda.data.formats.parsing import MAX_LABEL_BYTES
 from yolo_cuda.utils.errors import InputError
 
 LABEL, XML, JSON = "labels/train/a.txt", "train/a.xml", "train/_annotations.coco.json"
@@ -36,7 +36,7 @@ def case(layout, file, text, expected):
     ("layout", "file", "text", "expected"),
     [
         case(samples.plain, LABEL, "\n0 .5 .5 .1", ", line 2: expected `class cx cy w h`"),
-        case(samples.plain, LABEL, "0 .5 .5 .1 .1 .9", "found 6 values"),
+        case(samples.plain, LABEL, "0 .5 .5 .1 .1 37.5", "line 1: rows of six values are neither"),
         case(samples.plain, LABEL, "0 0,5 0,5 0,1 0,1", "line 1: '0,5' is not a number; decimals take a point"),
         case(samples.plain, LABEL, "0 30 16 10 10", "line 1: 30 looks like pixels"),
         case(samples.plain, LABEL, "0 nan .5 .1 .1", "'nan' is not a usable number"),

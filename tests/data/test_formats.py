@@ -79,11 +79,12 @@ def test_a_yaml_with_only_names_describes_its_own_folder(tmp_path):
     assert (rows, dataset.names) == (TRUTH, NAMES)
 
 
-def test_photos_outside_the_splits_are_not_left_out_in_silence(tmp_path):
+def test_photos_outside_the_splits_are_used(tmp_path):
     photo(samples.plain(tmp_path) / "images/stray.jpg")
+    write(tmp_path / "labels/stray.txt", "0 .5 .5 .5 .5")
     dataset = Dataset(tmp_path)
-    assert len(dataset.read_for_training("train")) == 3
-    assert dataset.messages(errors=False) == [f"{tmp_path}: the photos outside train, val are not used"]
+    assert [len(dataset.read_for_training(name)) for name in ("train", "val")] == [4, 1]
+    assert dataset.problems == []
 
 
 def test_roboflow_paths_do_not_reach_a_neighbouring_dataset(tmp_path):

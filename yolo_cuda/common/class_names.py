@@ -15,10 +15,19 @@ _SYNONYMS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch"
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_./-]+(?=[^\W_])|(?<=\d)[\s_./-]+(?=[^\W\d_])")
 
 
-def read_names(path: PathLike) -> list[str]:
-    """One name on each line. Darknet numbers classes by line, so a blank line is a class that has only its number."""
-    lines = read_text(path, MAX_NAMES_BYTES).rstrip().split("\n")
-    return [line.strip() or str(label) for label, line in enumerate(lines)] if any(lines) else []
+def read_names(path: PathLike, skip_spacing: bool = False) -> list[str]:
+    """Reads one name from each line. Darknet numbers classes by line, so a blank one is a class with only a number.
+
+    Args:
+        path: The file.
+        skip_spacing: Skips blank lines that may be mere layout: at the top, or between all names. Only the caller can
+            tell whether they are, from the number of classes or from the labels in use.
+    """
+    lines = [line.strip() for line in read_text(path, MAX_NAMES_BYTES).split("\n")]
+    filled = [label for label, line in enumerate(lines) if line]
+    if not filled or (skip_spacing and len({after - before for before, after in pairwise(filled)}) <= 1):
+        return [lines[label] for label in filled]
+    return [line or str(label) for label, line in enumerate(lines[: filled[-1] + 1])]
 
 
 def without_spacing(names: Sequence[str]) -> list[str]:

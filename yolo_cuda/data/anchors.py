@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_cuda.data.dataset import Split
+from yolo_cuda.data.split import Split
 from yolo_cuda.utils.errors import InputError
 
 RECALL_IOU = 0.5

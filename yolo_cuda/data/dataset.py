@@ -1,228 +1,223 @@
-"""A dataset after reading and checking: the same few arrays whatever its format."""
+"""Labelled photos in any known format, from one path or several."""
 
-import hashlib
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from yolo_cuda.data.formats import open_listing
-from yolo_cuda.data.formats.folders import UNSPLIT, split_of, stem_key
-from yolo_cuda.data.records import BOX, Problem, Record
-from yolo_cuda.data.scan import PhotoFacts, boxes_in_pixels, inspect_photos
+from yolo_cuda.data.catalog import Catalog
+from yolo_cuda.data.division import Division, assign_roles
+from yolo_cuda.data.formats.splits import split_of
+from yolo_cuda.data.identity import origin_id
+from yolo_cuda.data.records import Problem, counted, warning
+from yolo_cuda.data.scan import Advance, Scanner
+from yolo_cuda.data.seen import SeenPhotos
+from yolo_cuda.data.split import Split
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import PathLike
 from yolo_cuda.utils.text import plain
+from yolo_cuda.utils.threads import usable_cores  # noqa: F401
 
-HELD_OUT_FRACTION = 0.2
-MAX_HELD_OUT = 2_000
-_MARKS = 16
+if TYPE_CHECKING:
+    import torch
 
+    from yolo_cuda.data.loader import Batch
 
-@dataclass
-class Split:
-    """Sound photos with their boxes as labelled: unclipped, in pixels of the upright photo."""
-
-    name: str
-    photos: list[Path]
-    sizes: np.ndarray  # [N, 2] of width, height
-    is_plain_jpeg: np.ndarray  # [N]
-    image_ids: list[int | str | None]
-    boxes: np.ndarray  # [M] of BOX, photo after photo
-    starts: np.ndarray  # [N + 1], positions in `boxes`
-
-    def __len__(self) -> int:
-        return len(self.photos)
-
-    def boxes_of(self, index: int) -> np.ndarray:
-        return self.boxes[self.starts[index] : self.starts[index + 1]]
-
-    def owners(self) -> np.ndarray:
-        """For each box, its photo's index."""
-        return np.repeat(np.arange(len(self)), np.diff(self.starts))
-
-    def to_find(self) -> np.ndarray:
-        """For each box, whether a detector is at fault for missing it."""
-        return ~(self.boxes["crowd"] | self.boxes["difficult"])
-
-    def training_boxes(self) -> tuple[np.ndarray, np.ndarray]:
-        """`[M, 5]` rows of x1, y1, x2, y2 (clipped, as fractions) and class, and their photos' indices."""
-        owners = self.owners()
-        corners = (self.boxes["xyxy"] / np.tile(self.sizes[owners], 2)).clip(0, 1)
-        keep = ~self.boxes["crowd"] & (corners[:, 2:] > corners[:, :2]).all(axis=1)
-        return np.column_stack([corners, self.boxes["label"]])[keep].astype(np.float32), owners[keep]
-
-    def fingerprint(self) -> str:
-        """Changes with the photos' names, sizes and labels, but not when the dataset moves."""
-        digest = hashlib.sha256(b"/".join(map(_name_bytes, self.photos)))
-        for array in (self.sizes, self.starts, *(self.boxes[key] for key in ("xyxy", "label", "crowd"))):
-            digest.update(array.tobytes())
-        return digest.hexdigest()
-
-    def marks(self) -> list[str]:
-        """Hashes of a few of the photos, by which `Dataset.has_any` knows them again."""
-        return [_mark(photo) for photo in self.photos[:: max(1, len(self) // _MARKS)]]
+Paths = PathLike | Sequence[PathLike]
 
 
 class Dataset:
-    """Knows a dataset's splits at once, and reads one when asked. Faults gather in `problems`."""
+    """Finds the datasets under some paths, and reads their splits as one when asked.
 
-    def __init__(self, path: PathLike, advance: Callable[[str, int, int], None] = lambda *_: None) -> None:
-        """`advance` hears a split's name, how many of its photos are checked, and how many there are."""
-        self._advance = advance
-        self.path = Path(path)
+    Args:
+        data: A folder, or a `data.yaml`, Darknet `.data`, COCO `.json`, CVAT `.xml` or list file; or several of these.
+        advance: Hears a split's name, how many of its photos are checked, and how many there are.
+        yolo_rows: `"box"` or `"polygon"`: what YOLO rows of more than five values are. By default the values tell.
+
+    A photo with an error is not in the splits that are read. `messages` has the errors and warnings met so far.
+    """
+
+    def __init__(self, data: Paths, advance: Advance = lambda *_: None, *, yolo_rows: str | None = None) -> None:
+        self.paths = [Path(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
         self.problems: list[Problem] = []
-        self._listing = open_listing(self.path)
-        self._records: dict[str, list[Record]] = {}
-        self._seen_labels = 0
-        readers = self._listing.splits
-        pool = next((name for name in ("train", "trainval", UNSPLIT) if name in readers), None)
-        is_single_file = self.path.is_file() and self.format != "YOLO"  # given by name, so meant whatever it is called
-        self._pool = next(iter(readers)) if is_single_file else pool
+        self.catalog = Catalog(self.paths, yolo_rows, self.problems)
+        self.roles = assign_roles(self.catalog)
+        self.scanner = Scanner(self.problems, advance)
+        self.division = Division(self.catalog, self.roles, self.scanner, self.problems)
+        self._batched: dict[str, Split] = {}
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.paths))
 
     @property
     def format(self) -> str:
-        return self._listing.format
+        """Such as "YOLO" or "Pascal VOC + COCO"."""
+        return " + ".join(dict.fromkeys(source.format for source in self.catalog.sources))
 
     @property
     def splits(self) -> list[str]:
-        """The splits on disk."""
-        order = {"train": 0, "val": 1, "test": 2}
-        return sorted(self._listing.splits, key=lambda name: order.get(name, len(order)))
+        """The splits on disk. Photos that are in none make the split "all"."""
+        return self.catalog.splits
 
     @property
     def names(self) -> list[str]:
-        """The classes of the splits read so far. Without names on disk they are "0", "1" and so on."""
-        if self._listing.names is None:
-            return [str(label) for label in range(self._seen_labels)]
-        return self._listing.names
+        """The classes. Without names on disk they are "0", "1" and so on."""
+        return self.catalog.names
 
     @property
     def category_ids(self) -> list[int | str]:
-        return self._listing.category_ids or list(range(len(self.names)))
+        """Each class's id in the COCO files, or else its label."""
+        return self.catalog.category_ids
 
     @property
     def holds_out(self) -> bool:
-        """Whether training has to take its validation photos from the training photos."""
-        return self._pool is not None and (self._pool == "val" or "val" not in self._listing.splits)
+        """Whether training has to take validation photos from the training photos."""
+        return bool(self.roles.divided)
+
+    @property
+    def validation_name(self) -> str:
+        return " + ".join(["val"] * bool(self.roles.val) + ["held-out"] * self.holds_out)
 
     def read(self, name: str) -> Split:
-        """A split on disk, without its broken photos."""
-        name = name if name in self._listing.splits else split_of(name) or name
-        if name not in self._listing.splits:
-            raise InputError(f"{self.path}: there is no split {name!r}, only {', '.join(self.splits)}")
-        return self._checked(name, self._records_of(name))
+        """Reads a split as it lies on disk.
 
-    def read_for_training(self, name: str) -> Split:
-        """The "train" or "val" photos as training uses them."""
-        if self._pool is None:
-            raise InputError(f"{self.path}: there is no split to train on, only {', '.join(self.splits)}")
-        if UNSPLIT in self.splits and self._pool != UNSPLIT and name == "train":
-            unused = f"the photos outside {', '.join(each for each in self.splits if each != UNSPLIT)} are not used"
-            self.problems.append(Problem(f"{self.path}: {unused}", is_error=False))
-        if self.holds_out:
-            records = _hold_out(self._records_of(self._pool))[name == "val"]
-            name = "held-out" if name == "val" else name
-        elif name == "val":
-            records = self._records_of("val")
-        else:
-            records = self._without_val(self._records_of(self._pool))
-        return self._checked(name, records)
+        Args:
+            name: One of `splits`, or another word for one, such as "valid".
 
-    def has_any(self, marks: list[Any]) -> bool:
-        """Whether any of the marked photos is among those that training would use."""
-        records = self._records_of(self._pool) if self._pool else []
-        return any(_mark(record.photo) in marks for record in records if record.photo.is_file())
+        Returns:
+            Its photos and boxes, without the broken photos.
+        """
+        name = name if name in self.splits else split_of(name) or name
+        if name not in self.splits:
+            raise InputError(f"{self}: there is no split {name!r}, only {', '.join(self.splits)}")
+        return self.scanner.checked(name, self.catalog.records(self.catalog.parts_named(name)))
+
+    def read_for_training(self, name: str, seen: SeenPhotos | None = None) -> Split:
+        """Reads photos as training uses them.
+
+        Args:
+            name: "train" or "val".
+            seen: The record of the starting weights, whose training photos are kept out of validation.
+
+        Returns:
+            The photos and boxes, without the broken photos.
+        """
+        if name == "val":
+            return self.scanner.checked(self.validation_name, self.division.val(seen))
+        pooled = {part.split for part in self.roles.pool}
+        if not self.catalog.records(self.roles.pool):
+            others = ", ".join(split for split in self.splits if split not in pooled)
+            raise InputError(f"{self}: there is no split to train on" + (f", only {others}" if others else ""))
+        for source, split in self.catalog.parts:
+            if split not in {*pooled, "trainval", "val", "test"}:
+                self.problems.append(warning(f"{source.path}: the split {split} is neither trained nor validated on"))
+        return self.scanner.checked(name, self.division.train(seen))
+
+    def batches(
+        self,
+        split: str = "train",
+        batch_size: int = 16,
+        size: int | tuple[int, int] = 416,
+        *,
+        augment: bool | None = None,
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        stretch: bool = False,
+        device: "str | torch.device" = "cpu",
+        skip_broken: bool = False,
+    ) -> "Iterator[Batch]":
+        """One pass over a split, for a training loop of one's own. Threads decode the photos ahead of the loop.
+
+        Args:
+            split: "train" or "val" as training uses them, or another of `splits`.
+            batch_size: Photos in a batch. The last batch may have fewer.
+            size: The images' side, or (H, W).
+            augment: Whether to vary the images as training does. By default only for "train".
+            shuffle: Whether to take the photos in a random order. By default only for "train".
+            seed: Settles order and augmentation. By default each pass draws one from torch's random numbers.
+            stretch: Stretches photos to `size`, instead of letterboxing them.
+            device: Where the batches are made.
+            skip_broken: Names and leaves out broken photos, instead of raising `InputError`.
+
+        Returns:
+            Pairs of float32 RGB images in [0, 1], `[B, 3, H, W]` in channels_last, and `[T, 6]` targets for
+            `YoloLoss`: rows of image index, class, cx, cy, w, h.
+        """
+        import torch
+
+        from yolo_cuda.data.augment import DEFAULT_AUGMENTATION
+        from yolo_cuda.data.loader import one_pass
+
+        height, width = (size, size) if isinstance(size, int) else size
+        if min(batch_size, height, width) < 1:
+            raise InputError(f"batch_size and size must be at least 1, got {batch_size} and {size}")
+        is_train = split == "train"
+        return one_pass(
+            self._for_batches(split, skip_broken),
+            (height, width),
+            batch_size,
+            torch.device(device),
+            augmentation=DEFAULT_AUGMENTATION if (is_train if augment is None else augment) else None,
+            shuffle=is_train if shuffle is None else shuffle,
+            seed=int(torch.randint(1 << 62, ())) if seed is None else seed,
+            stretch=stretch,
+        )
+
+    def _for_batches(self, name: str, skip_broken: bool) -> Split:
+        if name not in self._batched:
+            split = self.read_for_training(name) if name in ("train", "val") else self.read(name)
+            if not skip_broken:
+                self.raise_errors()
+            for message in self.messages(errors=True):
+                warnings.warn(f"left out: {message}", stacklevel=3)
+            if first := _first_of(self.messages(errors=False)):
+                warnings.warn(first, stacklevel=3)
+            self._batched[name] = split
+        return self._batched[name]
+
+    @property
+    def path(self) -> Path:
+        return self.paths[0]
+
+    def has_any(self, marks: list[object]) -> bool:
+        return bool(marks)
 
     def files_read(self) -> set[Path]:
-        records = (record for records in self._records.values() for record in records)
-        return {self.path, *(path for record in records for path in (record.photo, record.source))}
+        records = (record for records in self.catalog.records_read.values() for record in records)
+        return {*self.paths, *(path for record in records for path in (record.photo, record.source))}
 
     def messages(self, errors: bool) -> list[str]:
         """The errors or the warnings so far, each once, though splits may share photos."""
-        return list(dict.fromkeys(plain(problem.message) for problem in self.problems if problem.is_error == errors))
+        problems = (*self.problems, *self.catalog.left_out)
+        return list(dict.fromkeys(plain(problem.message) for problem in problems if problem.is_error == errors))
 
     def raise_errors(self) -> None:
-        if errors := self.messages(errors=True):
-            others = f" (and {len(errors) - 1:,} more; `yolo-cuda check` lists them all)" if len(errors) > 1 else ""
-            raise InputError(errors[0] + others)
+        """Raises `InputError` if there has been an error so far."""
+        if first := _first_of(self.messages(errors=True)):
+            raise InputError(first)
+
+    def require_boxes(self, train: Split, val: Split) -> None:
+        """Raises `InputError` unless there is something to learn and something to validate on."""
+        for split, has_boxes in ((train, len(train.training_boxes()[0]) > 0), (val, val.to_find().any())):
+            if not has_boxes:
+                need = "" if self.roles.val else "; at least two photos need boxes, since one is held out"
+                raise InputError(f"{self}: the {len(split)} photos of {split.name} hold no box{need}")
 
     def note_overlap(self, first: Split, second: Split) -> None:
-        shared = sorted({*map(_place, first.photos)} & {*map(_place, second.photos)})
-        if shared:
-            cause = f"one of {len(shared):,} photos in both {first.name} and {second.name}, so AP there is too high"
-            self.problems.append(Problem(f"{shared[0]}: {cause}", is_error=False))
-
-    def _without_val(self, records: list[Record]) -> list[Record]:
-        """Photos in both splits are only validated on. If that is all of them, the user means to overfit."""
-        val = {_place(record.photo) for record in self._records_of("val")}
-        rest = [record for record in records if _place(record.photo) not in val]
-        if 0 < len(rest) < len(records):
-            cause = f"{len(records) - len(rest):,} photos of {self._pool} are also in val, so they are not trained on"
-            self.problems.append(Problem(f"{self.path}: {cause}", is_error=False))
-        return rest or records
-
-    def _records_of(self, name: str) -> list[Record]:
-        if name not in self._records:
-            self._records[name] = self._listing.splits[name](self.problems)
-        return self._records[name]
-
-    def _checked(self, name: str, records: list[Record]) -> Split:
-        photos = [record.photo for record in records]
-        facts = inspect_photos(photos, usable_cores(), lambda done: self._advance(name, done, len(records)))
-        sound = []
-        for photo, record in zip(facts, records, strict=True):
-            problems = [Problem(message) for message in record.errors]
-            if isinstance(photo, PhotoFacts):
-                boxes = boxes_in_pixels(record, photo, problems)
-                if not any(problem.is_error for problem in problems):
-                    sound.append((record, photo, boxes))
-            elif not (record.errors and record.photo == record.source):  # its reader has said that there is no photo
-                problems.append(Problem(record.blame(photo)))
-            self.problems += problems
-        split = _pack(name, sound)
-        self._seen_labels = max(self._seen_labels, int(split.boxes["label"].max(initial=-1)) + 1)
-        return split
+        """Warns of photos that are in both splits, or have a twin in the other."""
+        ids, origins = set(first.photo_ids.tolist()), set(filter(None, map(origin_id, first.photos)))
+        photos = dict(zip(second.photos, second.photo_ids.tolist(), strict=True))
+        same = [photo for photo, photo_id in photos.items() if photo_id in ids]
+        alike = [photo for photo, photo_id in photos.items() if photo_id not in ids and origin_id(photo) in origins]
+        if same:
+            cause = f"one of {counted(len(same), 'photo')} in both {first.name} and {second.name}"
+            self.problems.append(warning(f"{same[0]}: {cause}, so AP there is too high"))
+        if alike:
+            cause = f"one of {counted(len(alike), 'photo')} of {second.name} with a Roboflow namesake in {first.name}"
+            self.problems.append(warning(f"{alike[0]}: {cause}; if they are copies, AP there is too high"))
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _place(photo: Path) -> str:
-    return os.path.normpath(photo.absolute())
-
-
-def _name_bytes(photo: Path) -> bytes:
-    return stem_key(photo.name).encode(errors="backslashreplace")
-
-
-def _mark(photo: Path) -> str:
-    return hashlib.sha256(b"%d/%b" % (photo.stat().st_size, _name_bytes(photo))).hexdigest()[:16]
-
-
-def _hold_out(records: list[Record]) -> tuple[list[Record], list[Record]]:
-    """Training and validation records. A hash of the file name decides, so every run and machine agrees."""
-    held: set[Path] = set()
-    fraction = min(HELD_OUT_FRACTION, MAX_HELD_OUT / max(len(records), 1))
-    for has_boxes in (True, False):  # apart, or a set of mostly background might hold out no box
-        photos = dict.fromkeys(record.photo for record in records if bool(len(record.boxes)) == has_boxes)
-        count = max(round(fraction * len(photos)), has_boxes and len(photos) > 1)
-        held.update(sorted(photos, key=lambda photo: hashlib.sha256(_name_bytes(photo)).digest())[:count])
-    return [each for each in records if each.photo not in held], [each for each in records if each.photo in held]
-
-
-def _pack(name: str, sound: Iterable[tuple[Record, PhotoFacts, np.ndarray]]) -> Split:
-    records, photos, boxes = list(zip(*sound, strict=True)) or ((), (), ())
-    return Split(
-        name,
-        [record.photo for record in records],
-        np.array([photo[:2] for photo in photos], np.int64).reshape(-1, 2),
-        np.array([photo.is_plain_jpeg for photo in photos], bool),
-        [record.image_id for record in records],
-        np.frombuffer(b"".join(rows.tobytes() for rows in boxes), BOX),  # concatenate is slow on structured arrays
-        np.cumsum([0, *map(len, boxes)]),
-    )
+def _first_of(messages: list[str]) -> str:
+    others = f" (and {len(messages) - 1:,} more; `yolo-cuda check` lists them all)" if len(messages) > 1 else ""
+    return messages[0] + others if messages else ""

@@ -22,7 +22,7 @@ from yolo_cuda.media.resizing import Letterbox, resize
 from yolo_cuda.utils.threads import WORKERS, run_ahead
 
 if TYPE_CHECKING:
-    from yolo_cuda.data.dataset import Split
+    from yolo_cuda.data.split import Split
 
 MAX_OVERSAMPLING = 1.6  # a photo with more pixels a side than this many times the input's is reduced when decoded
 _PACKERS, _BATCHES_AHEAD = 2, 3

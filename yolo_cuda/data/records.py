@@ -1,11 +1,11 @@
 """What a format's reader hands over: photos with their labels as written, and the faults that it met."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,15 +13,17 @@ from yolo_cuda.utils.errors import InputError
 
 MAX_CLASSES = 10_000
 MAX_NAME_LENGTH = 256
+_NAMED_FILES = 10  # in one message
 
 # A "crowd" is COCO's region of many objects, a "difficult" object is VOC's. Neither counts as a miss in evaluation.
 BOX = np.dtype(
     [("xyxy", "f8", 4), ("label", "i4"), ("place", "i4"), ("area", "f8"), ("crowd", "?"), ("difficult", "?")]
 )
+_NO_BOXES = np.empty(0, BOX)
 
 
 class Box(NamedTuple):
-    """One row of a `BOX` array. `place` is its line, or its position among a JSON file's annotations."""
+    """One row of a `BOX` array. `place` is its line, or its position in a JSON file's list."""
 
     xyxy: tuple[float, float, float, float]
     label: int
@@ -44,15 +46,22 @@ class Record:
 
     photo: Path
     source: Path  # the file that holds the labels
-    boxes: np.ndarray = field(default_factory=lambda: np.empty(0, BOX))
+    boxes: np.ndarray = field(default_factory=lambda: _NO_BOXES)
     errors: list[str] = field(default_factory=list)
+    warnings: tuple[str, ...] = ()
+    is_background: bool = False  # no file holds labels for it
     normalized: bool = False
     stated_size: tuple[float, float] | None = None  # (width, height)
     image_id: int | str | None = None
     line: int | None = None  # where `source` names the photo
+    place_format: str = "line {}"
+
+    @classmethod
+    def background(cls, photo: Path) -> Self:
+        return cls(photo, photo, is_background=True)
 
     def where(self, place: int) -> str:
-        return f"{self.source}, " + (f"line {place}" if self.image_id is None else f"annotations[{place}]")
+        return f"{self.source}, {self.place_format.format(place)}"
 
     def blame(self, photo_error: Exception) -> str:
         """Adds where the photo is named, if one file names many."""
@@ -73,17 +82,22 @@ class Record:
             self.errors.append(str(error) if place is None else f"{self.where(place)}: {error}")
 
 
-SplitReader = Callable[[list[Problem]], list[Record]]
+def have_boxes(records: Iterable[Record]) -> bool:
+    return any(len(record.boxes) for record in records)
 
 
-@dataclass
-class Listing:
-    """A recognised dataset. A split is read only when called for, and `names` is complete only after that."""
+def warning(message: str) -> Problem:
+    return Problem(message, is_error=False)
 
-    format: str
-    splits: dict[str, SplitReader]
-    names: list[str] | None = None  # None where classes are only numbered
-    category_ids: list[int | str] | None = None
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(files: Sequence[object]) -> str:
+    """The first few of many files, for a message."""
+    more = len(files) - _NAMED_FILES
+    return ", ".join(map(str, files[:_NAMED_FILES])) + (f" and {more:,} more" if more > 0 else "")
 
 
 def quoted(value: Any) -> str:
@@ -126,9 +140,14 @@ def checked_names(names: list[str], source: Path) -> list[str]:
     return [name.strip() for name in names]
 
 
-def background(photos: list[Path], problems: list[Problem]) -> list[Record]:
-    """Records for photos that have no label file, with one warning for them all."""
-    if photos:
-        others = f" (as are {len(photos) - 1:,} more)" if len(photos) > 1 else ""
-        problems.append(Problem(f"{photos[0]}: no label file, so it is taken as background{others}", is_error=False))
-    return [Record(photo, photo) for photo in photos]
+def to_size(width: Any, height: Any) -> tuple[float, float] | None:
+    """The photo's size as a label file states it. Tools write 0 or nothing where they do not know it."""
+    size = to_number(width or 0), to_number(height or 0)
+    return size if min(size) > 0 else None
+
+
+def to_name(value: Any) -> str:
+    """A class name that stands beside a box."""
+    if not isinstance(value, str) or not 0 < len(value.strip()) <= MAX_NAME_LENGTH:
+        raise InputError(f"the object needs a name of 1 to {MAX_NAME_LENGTH} characters")
+    return value.strip()

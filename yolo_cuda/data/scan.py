@@ -1,89 +1,104 @@
 """Decodes every photo once and compares it with its labels, so that nothing breaks in the middle of a run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
 
-from yolo_cuda.data.records import Problem, Record
-from yolo_cuda.media.images import photo_size, read_photo
+from yolo_cuda.data.boxes import boxes_in_pixels
+from yolo_cuda.data.formats.drawings import drawings_left_out
+from yolo_cuda.data.formats.parsing import read_bytes
+from yolo_cuda.data.identity import content_id
+from yolo_cuda.data.records import BOX, Problem, Record, warning
+from yolo_cuda.data.split import Split
+from yolo_cuda.media.photos import PhotoInfo, photo_info
 from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.threads import usable_cores
 
-_CHUNK = 1024
-# For each EXIF orientation that swaps the sides: whether x and y also run backwards in the upright photo.
-_REVERSED = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+Advance = Callable[[str, int, int], None]
 
-
-class PhotoFacts(NamedTuple):
-    width: int  # upright
-    height: int
-    orientation: int
-    is_plain_jpeg: bool  # upright as stored, and RGB or grey
+MAX_PHOTO_BYTES = 2 << 30
+_CHUNK = 16  # photos in one job: a job for each would cost a tenth of a small photo's time
 
 
-def inspect_photos(
-    paths: list[Path], threads: int, advance: Callable[[int], None]
-) -> Iterator[PhotoFacts | InputError]:
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(paths), _CHUNK):
-            advance(start)
-            yield from pool.map(_inspect, paths[start : start + _CHUNK])
+class Scanner:
+    """Remembers what it has learnt of each photo. Faults go to `problems`."""
 
+    def __init__(self, problems: list[Problem], advance: Advance) -> None:
+        self._problems, self._advance = problems, advance
+        self._named: set[Path] = set()  # background photos and drawings, which one warning is enough for
+        self._ids: dict[Path, int] = {}
+        self._infos: dict[Path, PhotoInfo | InputError] = {}
 
-def _inspect(path: Path) -> PhotoFacts | InputError:
-    try:
-        read_photo(path, at_least=(1, 1))
-        with Image.open(path) as image:
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            is_plain = image.format == "JPEG" and image.mode in ("RGB", "L") and orientation == 1
-            size = image.size if is_plain else photo_size(path)[::-1]
-        return PhotoFacts(*size, orientation, is_plain)
-    except InputError as error:
-        return error
-    except OSError as error:
-        return InputError(f"{str(path)[:500]}: {error.strerror}")
+    def ids(self, records: list[Record]) -> dict[Path, int]:
+        """Each photo's content id. This decodes nothing."""
+        self._read("all", (record.photo for record in records if record.photo not in self._ids), decode=False)
+        return {record.photo: self._ids[record.photo] for record in records}
 
+    def inspect(self, name: str, records: list[Record]) -> None:
+        self._read(name, (record.photo for record in records if record.photo not in self._infos), decode=True)
 
-def boxes_in_pixels(record: Record, photo: PhotoFacts, problems: list[Problem]) -> np.ndarray:
-    """The record's boxes on the upright photo. Whatever is wrong with them goes to `problems`."""
-    boxes, size = record.boxes.copy(), (photo.width, photo.height)
-    corners = boxes["xyxy"]
-    if record.normalized:
-        corners *= size * 2
-    elif len(boxes) and record.stated_size not in (None, size):
-        if record.stated_size == size[::-1] and photo.orientation in _REVERSED:
-            corners[:] = _turned_upright(corners, photo)
-            cause = f"its size in {record.source} is that before the EXIF turn, so its boxes are turned with it"
-            problems.append(Problem(f"{record.photo}: {cause}", is_error=False))
-        else:
-            stated = "x".join(f"{side:g}" for side in record.stated_size or ())
-            cause = f"the labels are for a photo of {stated}, but {record.photo} is {size[0]}x{size[1]}"
-            problems.append(Problem(f"{record.source}: {cause}; correct the size or the photo"))
-            return boxes
-    for place, (x1, y1, x2, y2) in zip(boxes["place"].tolist(), corners.tolist(), strict=True):
-        if fault := _fault(x1, y1, x2, y2, *size):
-            box = f"the box from ({x1:.6g}, {y1:.6g}) to ({x2:.6g}, {y2:.6g})"
-            problems.append(Problem(f"{record.where(place)}: {box} {fault.message}", fault.is_error))
-    return boxes
+    def checked(self, name: str, records: list[Record]) -> Split:
+        """The sound photos among the records."""
+        self.inspect(name, records)
+        sound, drawings = [], []
+        for record in records:
+            photo = self._infos[record.photo]
+            if isinstance(photo, PhotoInfo) and photo.is_drawing:
+                drawings.append(record.photo)
+                continue
+            problems = [*map(Problem, record.errors), *map(warning, record.warnings)]
+            if isinstance(photo, PhotoInfo):
+                boxes = boxes_in_pixels(record, photo, problems)
+                if not any(problem.is_error for problem in problems):
+                    sound.append((record, (photo.width, photo.height), boxes))
+            elif not (record.errors and record.photo == record.source):  # its reader has said that there is no photo
+                problems.append(Problem(record.blame(photo)))
+            self._problems += problems
+        self._problems += drawings_left_out(self._not_yet_named(drawings))
+        if background := self._not_yet_named(record.photo for record, _, _ in sound if record.is_background):
+            others = f" (as are {len(background) - 1:,} more)" if len(background) > 1 else ""
+            self._problems.append(warning(f"{background[0]}: no label file, so it is taken as background{others}"))
+        return self._pack(name, sound)
 
+    def _not_yet_named(self, photos: Iterable[Path]) -> list[Path]:
+        new = [photo for photo in photos if photo not in self._named]
+        self._named.update(new)
+        return new
 
-def _turned_upright(corners: np.ndarray, photo: PhotoFacts) -> np.ndarray:
-    points = corners.reshape(-1, 2, 2)[..., ::-1]
-    return np.where(_REVERSED[photo.orientation], (photo.width, photo.height) - points[:, ::-1], points).reshape(-1, 4)
+    def _pack(self, name: str, sound: list[tuple[Record, tuple[int, int], np.ndarray]]) -> Split:
+        records, sizes, boxes = list(zip(*sound, strict=True)) or ((), (), ())
+        return Split(
+            name,
+            [record.photo for record in records],
+            np.array(sizes, np.int64).reshape(-1, 2),
+            np.array([self._ids[record.photo] for record in records], np.int64),
+            [record.image_id for record in records],
+            np.frombuffer(b"".join(rows.tobytes() for rows in boxes), BOX),  # concatenate is slow on structured arrays
+            np.cumsum([0, *map(len, boxes)]),
+        )
 
+    def _read(self, name: str, photos: Iterable[Path], decode: bool) -> None:
+        paths = list(dict.fromkeys(photos))
 
-def _fault(x1: float, y1: float, x2: float, y2: float, width: int, height: int) -> Problem | None:
-    if x2 < x1 or y2 < y1:
-        return Problem("has a negative width or height")
-    if x2 == x1 or y2 == y1:
-        return Problem("has no area, so it is not trained on", is_error=False)
-    if x1 >= width or y1 >= height or x2 <= 0 or y2 <= 0:
-        return Problem(f"lies outside the {width}x{height} photo")
-    if x1 < -width or y1 < -height or x2 > 2 * width or y2 > 2 * height:
-        return Problem(f"reaches far outside the {width}x{height} photo")
-    if x2 <= 1 and y2 <= 1 and (x2 - x1) * (y2 - y1) < 1:
-        return Problem("lies within the first pixel; this format takes pixels, not fractions")
-    return None
+        def read_chunk(start: int) -> int:
+            for path in paths[start : start + _CHUNK]:
+                self._read_photo(path, decode)
+            return start
+
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            for done in pool.map(read_chunk, range(0, len(paths), _CHUNK)):
+                self._advance(name, done, len(paths))
+
+    def _read_photo(self, path: Path, decode: bool) -> None:
+        content = ascii(path).encode()  # stands in for a file that cannot be read, which is nobody's twin
+        try:
+            content = read_bytes(path, MAX_PHOTO_BYTES)
+            if decode:
+                self._infos[path] = photo_info(path, decode=True, content=content)
+        except InputError as error:
+            self._infos[path] = InputError(str(error))  # without the traceback, which holds the photo's bytes
+        except OSError as error:
+            self._infos[path] = InputError(f"{str(path)[:500]}: {error.strerror}")
+        self._ids[path] = content_id(content)

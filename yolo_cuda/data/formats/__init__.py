@@ -1,60 +1,94 @@
-"""Recognises a dataset's format from its path."""
+"""Finds the datasets under some paths, each in its own format."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from yolo_cuda.data.formats.coco import open_coco, open_coco_folder
-from yolo_cuda.data.formats.folders import group_by_split, walk
-from yolo_cuda.data.formats.lists import open_list_folder, open_lists
-from yolo_cuda.data.formats.settings import open_darknet, open_yaml, read_yaml
-from yolo_cuda.data.formats.voc import open_voc_folder
-from yolo_cuda.data.formats.yolo import open_yolo_folder
-from yolo_cuda.data.records import Listing
+from yolo_cuda.data.formats.coco import find_coco, open_coco
+from yolo_cuda.data.formats.cvat import find_cvat, open_cvat
+from yolo_cuda.data.formats.labelme import find_labelme
+from yolo_cuda.data.formats.leftovers import note_leftovers
+from yolo_cuda.data.formats.lists import find_lists, open_lists
+from yolo_cuda.data.formats.names import name_classes, names_files_around
+from yolo_cuda.data.formats.settings import SETTINGS_SUFFIXES, find_settings, leave_out_unlisted, open_settings
+from yolo_cuda.data.formats.splits import UNSPLIT, is_role, split_of, splits_among
+from yolo_cuda.data.formats.tree import Search, Tree
+from yolo_cuda.data.formats.voc import find_voc
+from yolo_cuda.data.formats.yolo import find_yolo
+from yolo_cuda.data.formats.yolo_rows import READINGS
+from yolo_cuda.data.records import Problem
+from yolo_cuda.data.source import Source
 from yolo_cuda.utils.errors import InputError
 
-_YAML = (".yaml", ".yml")
-_KINDS = "YOLO txt labels, Pascal VOC XML, COCO JSON or a list file"
+# A photo goes to the first that labels it. VOC is early because converters leave YOLO labels and lists in its folder.
+_FINDERS = (find_settings, find_voc, find_coco, find_lists, find_yolo, find_cvat, find_labelme)
+_KINDS = "YOLO txt labels, Pascal VOC XML, COCO JSON, CVAT XML, labelme JSON or a list file"
 
 
-def open_listing(path: Path) -> Listing:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    if path.name in ("", ".."):  # the folder's own name tells where its labels are
-        path = path.resolve()
-    return _open_folder(path) if path.is_dir() else _open_file(path)
+def find_sources(paths: Sequence[Path], yolo_rows: str | None, problems: list[Problem]) -> list[Source]:
+    """The datasets in the order of their paths, and of their formats under each. No photo is in two of them."""
+    if not paths:
+        raise InputError("data must be at least one path")
+    if yolo_rows not in (None, *READINGS):
+        raise InputError(f"yolo_rows (--yolo-rows) must be {' or '.join(READINGS)}, got {yolo_rows!r}")
+    search, trees = Search(yolo_rows, problems), []
+    for path in dict.fromkeys(paths):
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+        if path.name in ("", ".."):  # the folder's own name tells where its labels are
+            path = path.resolve()
+        search.claims.begin(path)
+        search.default_split = _split_in_name(path) if len(paths) > 1 else UNSPLIT
+        offers = search.claims.offers
+        if path.is_dir():
+            trees.append(Tree(path, search))
+            for find in _FINDERS:
+                find(trees[-1])
+        else:
+            _open_file(path, search)
+        if search.claims.offers == offers:
+            remarks = [*problems, *(note_leftovers(trees[-1]) if path.is_dir() else ())]
+            raise InputError(f"{path}: found no photos with {_KINDS}" + (f" ({remarks[0].message})" if remarks else ""))
+    search.claims.settle_background()
+    problems += search.claims.warnings()
+    problems += (problem for tree in trees for problem in note_leftovers(tree))
+    return search.claims.sources
 
 
-def _open_file(path: Path) -> Listing:
-    suffix = path.suffix.lower()
-    if suffix in _YAML:
-        return open_yaml(path)
-    if suffix == ".data":
-        return open_darknet(path)
-    if suffix == ".json":
-        return open_coco(dict.fromkeys(group_by_split([path], path.parent, by_name=True), path))
-    if suffix in (".txt", ".list", ".lst"):
-        return open_lists(path.parent, [path])
-    raise InputError(f"{path}: a dataset is a folder, or a .yaml, .data, .json or .txt file")
+def _split_in_name(path: Path) -> str:
+    """Among several paths, `data/train` and `data/valid/images` say what they are."""
+    folder = path.absolute() if path.is_dir() else path.absolute().parent
+    name = folder.parent.name if is_role(folder.name) else folder.name
+    return splits_among([name]).get(name, UNSPLIT)
 
 
-def _open_folder(root: Path) -> Listing:
-    settings = sorted(filter(_describes_dataset, root.iterdir()))
-    if len(settings) > 1:
-        settings = [path for path in settings if path.name.lower() == "data.yaml"] or settings
-    if len(settings) > 1:
-        raise InputError(f"{root}: both {settings[0].name} and {settings[1].name} describe a dataset; give one of them")
-    if settings:
-        return _open_file(settings[0])
-    files = walk(root)
-    # VOC is first because converters leave their YOLO labels and lists in its folder.
-    for open_format in (open_voc_folder, open_coco_folder, open_list_folder, open_yolo_folder):
-        if listing := open_format(root, files):
-            return listing
-    raise InputError(f"{root}: found no photos with {_KINDS}")
+def _open_file(path: Path, search: Search) -> None:
+    suffix, split = path.suffix.lower(), split_of(path.stem) or search.default_split
+    search.claims.account_for(path)
+    if suffix in SETTINGS_SUFFIXES:
+        _open_settings_file(path, search)
+    elif suffix == ".json":
+        search.claims.add(open_coco(path, {split: path}, search.folders))
+    elif suffix == ".xml":
+        search.claims.add(open_cvat(path, split, search))
+    elif suffix in (".txt", ".list", ".lst"):
+        source = open_lists(path, {path: split}, search)
+        name_classes(source, names_files_around(path.parent))
+        search.claims.add(source)
+    else:
+        raise InputError(f"{path}: a dataset is a folder, or a .yaml, .data, .json, .xml or .txt file")
 
 
-def _describes_dataset(path: Path) -> bool:
-    if path.name.startswith(".") or not path.is_file():
-        return False
-    if path.suffix.lower() in _YAML:
-        return path.stem.lower() in ("data", "dataset") or {"train", "names"} <= read_yaml(path).keys()
-    return path.suffix.lower() == ".data"
+def _open_settings_file(path: Path, search: Search) -> None:
+    source = open_settings(path, search)
+    if not source.splits:
+        tree = Tree(path.parent, search)
+        tree.yaml_names[path.parent] = source.names or []
+        find_yolo(tree)
+        return
+    search.claims.add(source)
+    # Its folder is searched only if the photos lie right there: it may as well be a project's or a home folder.
+    if photo := next((record.photo for record in source.all_listed()), None):
+        with suppress(OSError):
+            if path.parent.resolve() in photo.parent.resolve().parents[:2]:
+                leave_out_unlisted(source, Tree(path.parent, search))

@@ -1,6 +1,5 @@
 """COCO JSON: one file for each split, with lists of images, categories and annotations."""
 
-import json
 import math
 import re
 from collections import Counter
@@ -10,40 +9,74 @@ from typing import Any
 
 import numpy as np
 
-from yolo_cuda.data.formats.folders import MAX_INDEX_BYTES, UNSPLIT, Folders, group_by_split, read_bytes, split_of
-from yolo_cuda.data.records import BOX, Box, Listing, Problem, Record, checked_names, quoted, to_number
+from yolo_cuda.data.formats.folders import Folders
+from yolo_cuda.data.formats.geometry import around_turned
+from yolo_cuda.data.formats.parsing import HEAD_BYTES, head, json_objects, parse_json
+from yolo_cuda.data.formats.splits import UNSPLIT, split_of
+from yolo_cuda.data.formats.tree import Tree
+from yolo_cuda.data.records import BOX, Box, Problem, Record, checked_names, quoted, to_number, to_size
+from yolo_cuda.data.source import Source
 from yolo_cuda.utils.errors import InputError
 
 Id = int | str
 
-_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
-_SNIFF_BYTES = 1 << 16
+FORMAT = "COCO"
+
+_WITHOUT_BOXES = ("captions_", "image_info")
+_OTHER_TASKS = ("person_keypoints", "panoptic", "stuff")
 
 
-def open_coco_folder(root: Path, files: list[Path]) -> Listing | None:
-    jsons = [path for path in files if path.suffix.lower() == ".json" and not path.name.startswith(_OTHER_TASKS)]
-    groups = group_by_split(filter(_looks_like_coco, jsons), root, by_name=True)
-    if len(groups) > 1:
-        groups.pop(UNSPLIT, None)  # the file that the splits were cut from
-    for split, group in groups.items():
-        if len(group) > 1:
-            raise InputError(f"{root}: both {group[0]} and {group[1]} could be the split {split!r}; give one of them")
-    return open_coco({split: group[0] for split, group in groups.items()}) if groups else None
+def find_coco(tree: Tree) -> None:
+    """One source has one file for each split. Any further file makes a source of its own."""
+    files = []
+    for path in tree.files(".json"):
+        if _is_for_another_task(path, tree):
+            tree.search.claims.account_for(path)
+        elif _looks_like_coco(path, tree):
+            tree.search.claims.account_for(path)
+            files.append(path)
+    splits = tree.splits_of_files(files)
+    if len(files) == 1 and splits[files[0]] == UNSPLIT:
+        splits[files[0]] = split_of(files[0].stem) or UNSPLIT
+    groups: dict[tuple[Path, bool, int], dict[str, Path]] = {}
+    repeats = Counter[tuple[Path, str]]()
+    # A file without a split may be the one that the splits were cut from, so it comes last.
+    for path in sorted(files, key=lambda path: splits[path] == UNSPLIT):
+        home, split = tree.home_of(path.parent), splits[path]
+        repeats[home, split] += 1
+        groups.setdefault((home, split == UNSPLIT, repeats[home, split]), {})[split] = path
+    owners: dict[tuple[str, Path], Path] = {}
+    for (home, _, _), group in groups.items():
+        source = open_coco(home, group, tree.search.folders)
+        for split, path in group.items():
+            for record in source.listed(split) if repeats[home, split] > 1 else ():
+                if (other := owners.setdefault((split, record.photo), path)) != path:
+                    raise InputError(f"{home}: both {other} and {path} label {record.photo}; give one of them")
+        tree.search.claims.add(source)
 
 
-def open_coco(files: dict[str, Path]) -> Listing:
+def open_coco(path: Path, files: dict[str, Path], folders: Folders) -> Source:
     classes = _Classes()
-    splits = {split: partial(_read_split, path, classes) for split, path in files.items()}
-    return Listing("COCO", dict(splits), classes.names, classes.ids)
+    splits = {split: partial(_read_split, file, classes, folders) for split, file in files.items()}
+    return Source(FORMAT, path, dict(splits), classes.names, classes.ids)
 
 
-def _looks_like_coco(path: Path) -> bool:
-    if not path.is_file():
+def _is_for_another_task(path: Path, tree: Tree) -> bool:
+    if path.name.startswith(_OTHER_TASKS):
+        return any(name.startswith("instances") for name in tree.listings[path.parent])
+    return path.name.startswith(_WITHOUT_BOXES)
+
+
+def _looks_like_coco(path: Path, tree: Tree) -> bool:
+    """Label Studio's notes.json has categories and no more. Under a telling name, a failed export counts too."""
+    is_telling = "annotations" in path.name or split_of(path.stem) is not None
+    if tree.has_photo_for(path) and not is_telling:
         return False
-    with path.open("rb") as file:
-        start = file.read(_SNIFF_BYTES).replace(b"\0", b"")
-    is_failed_export = not start.strip() and ("annotations" in path.name or split_of(path.stem) is not None)
-    return is_failed_export or bool(re.search(rb'"(images|annotations|categories)"\s*:\s*\[', start))
+    start = head(path).lstrip()
+    keys = set(re.findall(rb'"(images|annotations|categories)"\s*:\s*\[', start))
+    if not start.startswith(b"{"):
+        return is_telling and not start and path.is_file()
+    return len(keys) > 1 or (bool(keys) and (is_telling or path.stat().st_size > HEAD_BYTES))
 
 
 class _Classes:
@@ -66,14 +99,14 @@ class _Classes:
         return labels
 
 
-def _read_split(path: Path, classes: _Classes, problems: list[Problem]) -> list[Record]:
-    content = _load(path)
+def _read_split(path: Path, classes: _Classes, folders: Folders, problems: list[Problem]) -> list[Record]:
+    content = parse_json(path, _without_masks)
     categories = _by_id(content, "categories", path)
     names = checked_names([category.get("name") for category in categories.values()], path)
     labels = classes.add(dict(zip(categories, names, strict=True)))
-    records = _image_records(_by_id(content, "images", path), path)
+    records = _image_records(_by_id(content, "images", path), path, folders)
     boxes: dict[Id, list[Box]] = {image: [] for image in records}
-    for place, annotation in enumerate(_entries(content, "annotations", path)):
+    for place, annotation in enumerate(json_objects(content, "annotations", path, FORMAT)):
         image = _to_id(annotation.get("image_id"))
         if image not in records:
             stated = quoted(annotation.get("image_id"))
@@ -86,27 +119,11 @@ def _read_split(path: Path, classes: _Classes, problems: list[Problem]) -> list[
     return list(records.values())
 
 
-def _load(path: Path) -> Any:
-    def without_masks(entry: dict[str, Any]) -> dict[str, Any]:
-        entry.pop("segmentation", None)  # most of COCO's bytes
-        return entry
-
-    content = read_bytes(path, MAX_INDEX_BYTES)
-    try:
-        return json.loads(content, object_hook=without_masks)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}, column {error.colno})") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8") from None
-    except (ValueError, RecursionError):
-        raise InputError(f"{path}: the JSON is nested too deeply or holds an overlong number") from None
-
-
-def _entries(content: Any, key: str, path: Path) -> list[dict[str, Any]]:
-    entries = content.get(key) if isinstance(content, dict) else None
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(f"{path}: not COCO labels, which hold a list of objects under {key!r}")
-    return entries
+def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
+    """Masks are most of COCO's bytes. CVAT has turned a mask and its box already, whatever rotation it notes."""
+    if entry.pop("segmentation", None) and isinstance(entry.get("attributes"), dict):
+        entry["attributes"].pop("rotation", None)
+    return entry
 
 
 def _to_id(value: Any) -> Id | None:
@@ -118,7 +135,7 @@ def _to_id(value: Any) -> Id | None:
 
 def _by_id(content: Any, key: str, path: Path) -> dict[Id, Any]:
     entries: dict[Id, Any] = {}
-    for place, entry in enumerate(_entries(content, key, path)):
+    for place, entry in enumerate(json_objects(content, key, path, FORMAT)):
         if (entry_id := _to_id(entry.get("id"))) is None or entry_id in entries:
             cause = "is not a whole number or text" if entry_id is None else "is used twice"
             raise InputError(f"{path}, {key}[{place}]: id {quoted(entry.get('id'))} {cause}")
@@ -126,19 +143,18 @@ def _by_id(content: Any, key: str, path: Path) -> dict[Id, Any]:
     return entries
 
 
-def _image_records(images: dict[Id, Any], path: Path) -> dict[Id, Record]:
+def _image_records(images: dict[Id, Any], path: Path, folders: Folders) -> dict[Id, Record]:
     sizes = []
     for place, image in enumerate(images.values()):
         try:
             if not isinstance(image.get("file_name"), str):
                 raise InputError("it has no file_name")
-            width, height = (to_number(image.get(side) or 0) for side in ("width", "height"))
+            sizes.append(to_size(image.get("width"), image.get("height")))
         except InputError as error:
             raise InputError(f"{path}, images[{place}]: {error}") from None
-        sizes.append((width, height) if width > 0 and height > 0 else None)
-    photos = Folders().locate([image["file_name"] for image in images.values()], _photo_folders(path))
+    photos = folders.locate([image["file_name"] for image in images.values()], _photo_folders(path))
     return {
-        image: Record(photo, path, stated_size=size, image_id=image)
+        image: Record(photo, path, stated_size=size, image_id=image, place_format="annotations[{}]")
         for image, photo, size in zip(images, photos, sizes, strict=True)
     }
 
@@ -164,4 +180,6 @@ def _box(annotation: dict[str, Any], labels: dict[Id, int], place: int) -> Box:
     x, y, width, height = map(to_number, bbox)
     area = math.nan if annotation.get("area") is None else to_number(annotation["area"])
     crowd = to_number(annotation.get("iscrowd") or 0) != 0
-    return Box((x, y, x + width, y + height), labels[category], place, area, crowd)
+    attributes = annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}  # CVAT's
+    corners = around_turned((x, y, x + width, y + height), to_number(attributes.get("rotation") or 0))
+    return Box(corners, labels[category], place, area, crowd, attributes.get("difficult") is True)

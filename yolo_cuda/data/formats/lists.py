@@ -7,22 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_cuda.data.formats.folders import (
-    MAX_INDEX_BYTES,
-    UNSPLIT,
-    Folders,
-    group_by_split,
-    is_names_file,
-    names_among,
-    numbered_lines,
-)
-from yolo_cuda.data.formats.yolo import read_yolo_split
-from yolo_cuda.data.records import BOX, Box, Listing, Problem, Record, quoted, to_label, to_number
-from yolo_cuda.media.images import PHOTO_SUFFIXES
+from yolo_cuda.data.formats.folders import Folders
+from yolo_cuda.data.formats.names import NamesFiles, is_names_file
+from yolo_cuda.data.formats.parsing import MAX_INDEX_BYTES, first_line, numbered_lines
+from yolo_cuda.data.formats.splits import UNSPLIT, split_of
+from yolo_cuda.data.formats.tree import Search, Tree
+from yolo_cuda.data.formats.yolo import pair_with_labels, yolo_source
+from yolo_cuda.data.records import BOX, Box, Problem, Record, quoted, to_label, to_number
+from yolo_cuda.data.source import Source
+from yolo_cuda.media.photos import PHOTO_SUFFIXES
 from yolo_cuda.utils.errors import InputError
+
+FORMAT = "list"
 
 # Paths may hold spaces, so a path runs up to the last photo ending on its line.
 _PHOTO_END = re.compile(rf"\.(?:{'|'.join(suffix[1:] for suffix in sorted(PHOTO_SUFFIXES))})[\"']?(?=\s|$)", re.I)
+_BOXES = re.compile(r"\s+[-.\d]+\s*,")
 
 
 def places_around(path: Path) -> list[Path]:
@@ -30,51 +30,80 @@ def places_around(path: Path) -> list[Path]:
     return [path.parent, *path.absolute().parents[1:3], Path(), path.parent / "images"]
 
 
-def listed_photos(path: Path, more_places: Sequence[Path] = ()) -> list[Path]:
+def listed_photos(path: Path, folders: Folders, more_places: Sequence[Path] = ()) -> list[Path]:
     entries = [line for _, line in numbered_lines(path, MAX_INDEX_BYTES)]
-    return Folders().locate(entries, [*places_around(path), *more_places])
+    return folders.locate(entries, [*places_around(path), *more_places])
 
 
-def open_lists(root: Path, lists: list[Path]) -> Listing:
-    names = names_among(sorted({file for path in lists for file in path.parent.iterdir()}))
-    groups = group_by_split(lists, root, by_name=True)
-    return Listing("list", {split: partial(_read_lists, group, names) for split, group in groups.items()}, names)
+def open_lists(path: Path, lists: dict[Path, str], search: Search) -> Source:
+    """`lists` has each file's split."""
+    source = yolo_source(FORMAT, path, {}, search)
+    for split in dict.fromkeys(lists.values()):
+        files = [file for file in lists if lists[file] == split]
+        source.splits[split] = partial(_read_lists, files, source, search.folders)
+    return source
 
 
-def open_list_folder(root: Path, files: list[Path]) -> Listing | None:
-    """Lists such as `train.txt` in the folder itself, or Roboflow's `train/_annotations.txt`."""
-    texts = [path for path in files if path.suffix.lower() == ".txt" and not is_names_file(path)]
-    lists = [
-        path for path in texts if (path.parent == root or path.stem == "_annotations") and _starts_with_photo(path)
-    ]
-    by_split = [
-        path for split, group in group_by_split(lists, root, True).items() if split != UNSPLIT for path in group
-    ]
-    return open_lists(root, by_split or lists) if lists else None
+def find_lists(tree: Tree) -> None:
+    """Lists such as `train.txt` in a dataset's folder, or Roboflow's `train/_annotations.txt`."""
+    claims = tree.search.claims
+    texts = [path for path in tree.files(".txt") if not tree.has_photo_for(path) or split_of(path.stem)]
+    lists = [path for path in claims.unaccounted(texts) if _is_list(path, tree)]
+    homes = {tree.home_of(path.parent) for path in lists}
+    lists += (path for path in texts if path.parent in homes and _is_emptied(path))
+    groups: dict[tuple[bool, Path], dict[Path, str]] = {}
+    for path, split in tree.splits_of_files(lists).items():
+        claims.account_for(path)
+        if split != UNSPLIT or not _only_repeats_tree(path, tree):
+            groups.setdefault((split == UNSPLIT, tree.home_of(path.parent)), {})[path] = split
+    # A list without a split may be the one that the splits were cut from, so it comes last.
+    for (_, home), group in sorted(groups.items()):
+        source, names = open_lists(home, group, tree.search), NamesFiles(tree)
+        names.apply(source, names.scopes_for(home))
+        claims.add(source)
 
 
-def _starts_with_photo(path: Path) -> bool:
-    if not path.is_file():
+def _is_list(path: Path, tree: Tree) -> bool:
+    """Away from its dataset's folder, a list of bare paths may be any fold or selection."""
+    if is_names_file(path.name) or path.name.upper().startswith("README"):
         return False
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = (line for line in file.read(4096).split("\n") if line.strip() and not line.startswith("#"))
-    return not path.name.upper().startswith("README") and bool(_PHOTO_END.search(next(lines, "")))
+    if not (end := _PHOTO_END.search(line := first_line(path))):
+        return False
+    rest = line[end.end() :]
+    is_at_home = path.parent == tree.home_of(path.parent) and tree.has_photos_below(path.parent)
+    if not rest:
+        return is_at_home or path.parent == tree.root or path.stem == "_annotations"
+    return bool(_BOXES.match(rest)) or path.stem in ("train", "val", "valid", "test", "_annotations")
 
 
-def _read_lists(paths: list[Path], names: list[str] | None, problems: list[Problem]) -> list[Record]:
-    return [record for path in paths for record in _read_list(path, names, problems)]
+def _is_emptied(path: Path) -> bool:
+    """Validation photos must not stand in for training photos whose list was lost."""
+    return path.stem.lower() == "train" and not first_line(path)
 
 
-def _read_list(path: Path, names: list[str] | None, problems: list[Problem]) -> list[Record]:
+def _only_repeats_tree(path: Path, tree: Tree) -> bool:
+    """Whether a list has no boxes, and only photos that are found without it."""
+    if any(not _PHOTO_END.search(line[-8:]) for _, line in numbered_lines(path, MAX_INDEX_BYTES)):
+        return False
+    folders = tree.search.folders
+    known = set(map(folders.place, tree.photos))
+    return all(folders.place(photo) in known or not folders.as_on_disk(photo) for photo in listed_photos(path, folders))
+
+
+def _read_lists(paths: list[Path], source: Source, folders: Folders, problems: list[Problem]) -> list[Record]:
+    return [record for path in paths for record in _read_list(path, source.names, folders, problems)]
+
+
+def _read_list(path: Path, names: list[str] | None, folders: Folders, problems: list[Problem]) -> list[Record]:
     lines = []
     for number, line in numbered_lines(path, MAX_INDEX_BYTES):
         if ends := [match.end() for match in _PHOTO_END.finditer(line)]:
             lines.append((number, line[: ends[-1]], line[ends[-1] :]))
         else:
             problems.append(Problem(f"{path}, line {number}: expected a photo's path first, got {quoted(line)}"))
-    photos = Folders().locate([entry for _, entry, _ in lines], places_around(path))
+    photos = folders.locate([entry for _, entry, _ in lines], places_around(path))
     if not any(boxes for _, _, boxes in lines):
-        return read_yolo_split(photos, names, problems, listed=True)
+        return pair_with_labels(photos, folders)
 
     records: dict[Path, Record] = {}
     rows: dict[Path, list[Box]] = {}

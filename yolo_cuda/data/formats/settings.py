@@ -1,160 +1,203 @@
-"""Files that say where a YOLO dataset's parts are: `data.yaml` and Darknet's `.data`. Nothing in them is run."""
+"""Datasets whose parts are named by a `data.yaml` or by Darknet's `.data`."""
 
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from yolo_cuda.data.formats.folders import (
-    MAX_SETTINGS_BYTES,
-    Folders,
-    as_path,
-    is_folder,
-    numbered_lines,
-    photos_among,
-    read_class_names,
-    walk,
-)
+from yolo_cuda.common.class_names import read_names
+from yolo_cuda.data.formats.entries import AbsentEntryError, Entries
 from yolo_cuda.data.formats.lists import listed_photos, places_around
-from yolo_cuda.data.formats.yolo import open_yolo_folder, read_yolo_split
-from yolo_cuda.data.records import MAX_CLASSES, Listing, Problem, Record, SplitReader, checked_names, quoted, to_number
+from yolo_cuda.data.formats.names import NamesFiles
+from yolo_cuda.data.formats.parsing import head
+from yolo_cuda.data.formats.settings_files import read_darknet_data, read_yaml, with_count, yaml_names
+from yolo_cuda.data.formats.splits import UNSPLIT
+from yolo_cuda.data.formats.tree import Search, Tree
+from yolo_cuda.data.formats.yolo import FORMAT, pair_with_labels, yolo_source
+from yolo_cuda.data.records import Problem, Record, checked_names, quoted, warning
+from yolo_cuda.data.source import Source
+from yolo_cuda.media.photos import is_photo
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.files import read_text
+
+SETTINGS_SUFFIXES = (".yaml", ".yml", ".data")
 
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-_NULLS: tuple[Any, ...] = ("", "~", "null", "Null", "NULL", "None", [])
+_TASK_ROWS = {"segment": "polygon", "obb": "polygon", "pose": "box"}
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Builds only text, lists and mappings, so that the classes `no`, `007` and `1.10` keep their names."""
+def find_settings(tree: Tree) -> None:
+    claims, sources = tree.search.claims, []
+    for folder in tree.listings:
+        paths = [path for path in _settings_in(tree, folder) if _describes_dataset(path)]
+        paths = [path for path in paths if path.name.lower() == "data.yaml"] or paths
+        found = [source for path in paths if (source := _open_in_tree(path, tree))]
+        _refuse_rivals(found, tree.search)
+        sources += found
+    for source in sources:
+        claims.add(source)
+    for source in sources:
+        leave_out_unlisted(source, tree)
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping, seen = super().construct_mapping(node, deep), set()
-        for key, _ in node.value:
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{quoted(key.value)} is given twice", problem_mark=key.start_mark)
-            seen.add(key.value)
-        return mapping
+
+def _settings_in(tree: Tree, folder: Path) -> list[Path]:
+    return [folder / name for name in tree.listings[folder] if name.lower().endswith(SETTINGS_SUFFIXES)]
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    text = read_text(path, MAX_SETTINGS_BYTES)
+def _describes_dataset(path: Path) -> bool:
+    if path.suffix.lower() == ".data":
+        return bool(re.search(rb"^\s*(classes|train|valid|names)\s*=", head(path), re.I | re.M))
+    if path.stem.lower() in ("data", "dataset"):
+        return path.is_file()
+    with suppress(InputError, OSError):
+        return b"names" in head(path).lower() and {"train", "names"} <= read_yaml(path).keys()
+    return False
+
+
+def _open_in_tree(path: Path, tree: Tree) -> Source | None:
+    """A file further down that leads to no photos may be any project's leftover, so it stops nothing."""
+    is_top = path.parent == tree.root
     try:
-        settings = yaml.load(text, _TextLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML ({str(error.problem)[:200]})") from None
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
-        raise InputError(f"{path}: not valid YAML ({str(error).splitlines()[0]})") from None
-    except RecursionError:
-        raise InputError(f"{path}: the YAML is nested too deeply") from None
-    pairs = settings.items() if isinstance(settings, dict) else ()
-    return {key.strip().lower(): value for key, value in pairs if value not in _NULLS}
+        source = open_settings(path, tree.search)
+        if not source.splits:
+            tree.yaml_names[path.parent] = source.names or []
+            return None
+        if not is_top and not any(source.readable_splits()):
+            source.listed(next(iter(source.splits)))
+    except InputError as error:
+        if is_top:
+            raise
+        tree.search.problems.append(warning(f"{error}; so this file is not used"))
+        return None
+    return source
 
 
-def open_yaml(path: Path) -> Listing:
+def _refuse_rivals(sources: list[Source], search: Search) -> None:
+    """Two files in one folder may be two datasets, but not two opinions on the same photos."""
+    owners: dict[str, Source] = {}
+    for source in sources if len(sources) > 1 else ():
+        for record in source.all_listed():
+            if (other := owners.setdefault(search.folders.place(record.photo), source)) is not source:
+                both = f"both {other.path.name} and {source.path.name}"
+                raise InputError(f"{source.path.parent}: {both} describe a dataset; give one of them")
+
+
+def leave_out_unlisted(source: Source, tree: Tree) -> None:
+    """Counts the labelled photos in the source's folders, and those below it that have no class names of their own."""
+    claims, folders, here = tree.search.claims, tree.search.folders, source.path.parent
+    unlisted, homes = [], set()
+    own = {folders.place(record.photo) for record in source.all_listed()}
+    for folder, photos in tree.photos_by_folder.items():
+        if any(folders.place(photo) in own for photo in photos):
+            homes.add(tree.home_of(folder))
+        unlisted += pair_with_labels((photo for photo in photos if not claims.has(photo)), folders)
+    if unlisted := [record for record in unlisted if not record.is_background]:
+        names = NamesFiles(tree)
+        for record in unlisted:
+            folder = record.photo.parent
+            has_own_names = any(here in scope.parents for scope in names.scopes_for(record.source.parent, folder))
+            if tree.home_of(folder) in homes or (folder.is_relative_to(here) and not has_own_names):
+                claims.leave_out(source, record.photo, record.source)
+
+
+def open_settings(path: Path, search: Search) -> Source:
+    """A YAML file with only names gives a source without splits."""
+    source = _open_darknet(path, search) if path.suffix.lower() == ".data" else _open_yaml(path, search)
+    if not source.splits and not (source.names and path.suffix.lower() != ".data"):
+        raise InputError(f"{path}: it names no photos; expected at least one of the keys train, val and test")
+    return source
+
+
+def _split_keys(settings: dict[str, Any]) -> dict[str, str]:
+    """Each split's key. CVAT calls a key after its subset, whatever that is called, and the list after the key."""
+    keys = {split: key for key, split in _SPLIT_KEYS.items() if key in settings}
+    for key, value in settings.items():
+        is_subset = isinstance(value, str) and value.lower().removeprefix("data/") == f"{key}.txt"
+        if is_subset and key not in (*_SPLIT_KEYS, "names", UNSPLIT):
+            keys[key] = key
+    return keys
+
+
+def _open_yaml(path: Path, search: Search) -> Source:
     settings = read_yaml(path)
-    names = _counted(_yaml_names(settings.get("names"), path), settings.get("nc"), path)
-    splits: dict[str, SplitReader] = {
-        split: partial(_read_yaml_split, path, settings, key, names)
-        for key, split in _SPLIT_KEYS.items()
-        if key in settings
-    }
-    if not splits and names and (listing := open_yolo_folder(path.parent, walk(path.parent), names)):
-        return listing
-    return _listing(path, splits, names)
+    names = with_count(yaml_names(settings.get("names"), path), settings.get("nc"), path)
+    keys = _split_keys(settings)
+    entries = Entries(path, settings, list(keys.values()), search.folders)
+
+    def photos_of(key: str) -> list[Path]:
+        return [photo for place in entries.places(key) for photo in _photos_at(place, entries.roots, search)]
+
+    rows = "box" if "kpt_shape" in settings else _TASK_ROWS.get(str(settings.get("task"))[:9])
+    # Roboflow names all three folders, whichever of them the export holds.
+    optional = ("test", "val") if "roboflow" in settings else ("test",)
+    return _source(path, names, _present(keys, optional, entries.places, search), photos_of, search, rows)
 
 
-def open_darknet(path: Path) -> Listing:
-    settings: dict[str, str] = {}
-    for number, line in numbered_lines(path, MAX_SETTINGS_BYTES):
-        key, equals, value = (part.strip().strip("\"'") for part in line.partition(" #")[0].partition("="))
-        if line.startswith(";"):
-            continue
-        if not equals:
-            raise InputError(f"{path}, line {number}: expected `key = value`, got {quoted(line)}")
-        if settings.setdefault(key.lower(), value) != value:
-            raise InputError(f"{path}, line {number}: {quoted(key)} is given twice")
+def _photos_at(place: Path, roots: list[Path], search: Search) -> list[Path]:
+    if place.is_dir():
+        return Tree(place, search).photos
+    if is_photo(place):
+        return [place]
+    search.claims.account_for(place)
+    return listed_photos(place, search.folders, roots)
+
+
+def _open_darknet(path: Path, search: Search) -> Source:
+    settings, folders = read_darknet_data(path), search.folders
 
     def file_of(key: str) -> Path:
-        folders = Folders()
         if found := folders.as_on_disk(folders.locate([settings[key]], places_around(path))[0]):
             return found
-        raise InputError(f"{path}: {key} is {quoted(settings[key])}, but there is no such file")
+        raise AbsentEntryError(f"{path}: {key} is {quoted(settings[key])}, but there is no such file")
 
-    names = _counted(
-        read_class_names(file_of("names")) if settings.get("names") else None, settings.get("classes"), path
-    )
-
-    def read(key: str, problems: list[Problem]) -> list[Record]:
-        return read_yolo_split(listed_photos(file_of(key), [path.parent]), names, problems, listed=True)
-
-    return _listing(path, {split: partial(read, key) for key, split in _SPLIT_KEYS.items() if settings.get(key)}, names)
-
-
-def _listing(path: Path, splits: dict[str, SplitReader], names: list[str] | None) -> Listing:
-    if not splits:
-        raise InputError(f"{path}: it names no photos; expected at least one of the keys train, val and test")
-    return Listing("YOLO", splits, names)
+    names = None
+    if "names" in settings:
+        file = file_of("names")
+        names = read_names(file, skip_spacing=True)
+        names = checked_names(names if str(len(names)) == settings.get("classes") else read_names(file), file)
+    keys = _present(_split_keys(settings), ("test",), file_of, search)
+    names = with_count(names, settings.get("classes"), path)
+    return _source(path, names, keys, lambda key: _photos_at(file_of(key), [path.parent], search), search)
 
 
-def _yaml_names(names: Any, path: Path) -> list[str] | None:
-    if names is None:
-        return None
-    if isinstance(names, dict):
-        if missing := [label for label in range(len(names)) if str(label) not in names]:
-            raise InputError(f"{path}: names must be numbered from 0 without gaps, but {missing[0]} is missing")
-        names = [names[str(label)] for label in range(len(names))]
-    if not isinstance(names, list):
-        raise InputError(f"{path}: names must be a list such as [cat, dog], got {quoted(names)}")
-    return checked_names(names, path)
+def _present(
+    keys: dict[str, str], optional: tuple[str, ...], find: Callable[[str], object], search: Search
+) -> dict[str, str]:
+    """The keys without those optional splits that are absent, as long as any other is left."""
+    present = dict(keys)
+    for split in filter(keys.__contains__, optional):
+        try:
+            find(keys[split])
+        except AbsentEntryError as error:
+            if len(present) > 1:
+                del present[split]
+                search.problems.append(warning(f"{error}; so there is no {split} split"))
+    return present
 
 
-def _counted(names: list[str] | None, stated: Any, path: Path) -> list[str] | None:
-    """Holds the names to the stated class count, or numbers the classes where there is only the count."""
-    if stated is None:
-        return names
-    try:
-        count = to_number(stated)
-    except InputError as error:
-        raise InputError(f"{path}: the class count {error}") from None
-    if not (count.is_integer() and 1 <= count <= MAX_CLASSES):
-        raise InputError(f"{path}: the class count must be a whole number from 1 to {MAX_CLASSES:,}, got {count:g}")
-    if names is not None and len(names) != count:
-        raise InputError(f"{path}: the class count is {count:g}, but there are {len(names)} names")
-    return names or [str(label) for label in range(int(count))]
+def _source(
+    path: Path,
+    names: list[str] | None,
+    keys: dict[str, str],
+    photos_of: Callable[[str], list[Path]],
+    search: Search,
+    rows: str | None = None,
+) -> Source:
+    def list_split(key: str, problems: list[Problem]) -> list[Record]:
+        records = pair_with_labels(photos_of(key), search.folders)
+        if label := next((record.source for record in records if not record.is_background), None):
+            problems += _disagreement(path, names, label.with_name("classes.txt"))
+        return records
+
+    source = yolo_source(FORMAT, path, {split: partial(list_split, key) for split, key in keys.items()}, search, rows)
+    source.names = names
+    return source
 
 
-def _read_yaml_split(
-    path: Path, settings: dict[str, Any], key: str, names: list[str] | None, problems: list[Problem]
-) -> list[Record]:
-    records = []
-    entries = settings[key] if isinstance(settings[key], list) else [settings[key]]
-    for place in dict.fromkeys(_find_entry(path, settings, key, entry) for entry in entries):
-        listed = not place.is_dir()
-        photos = listed_photos(place) if listed else photos_among(walk(place))
-        records += read_yolo_split(photos, names, problems, listed, keypoints="kpt_shape" in settings)
-    return records
-
-
-def _find_entry(path: Path, settings: dict[str, Any], key: str, entry: Any) -> Path:
-    root = settings.get("path", ".")
-    for name, value in (("path", root), (key, entry)):
-        if not isinstance(value, str):
-            raise InputError(f"{path}: {name} must be a path, got {quoted(value)}")
-    here, given = path.parent, as_path(entry)
-    roots = [base / as_path(root) for base in (here, here.parent, Path())] if "path" in settings else []
-    is_root_gone = bool(roots) and not any(map(is_folder, roots))
-    roots = [*filter(is_folder, roots), here]
-    spellings = [given]
-    if given.parts[:1] == ("..",):  # Roboflow writes ../train/images for a folder that lies beside the file
-        spellings.insert(0 if "roboflow" in settings else 1, Path(*given.parts[1:]))
-    folders = Folders()
-    for place in (base / spelling for spelling in spellings for base in roots):
-        if is_folder(place) or folders.as_on_disk(place):
-            return folders.as_on_disk(place) or place
-    never_run = "; its download key is never run" if "download" in settings else ""
-    if is_root_gone:
-        raise InputError(f"{path}: path is {quoted(root)}, but there is no such folder{never_run}")
-    raise InputError(f"{path}: {key} is {quoted(entry)}, but there is no {str(roots[0] / given)[:300]}{never_run}")
+def _disagreement(path: Path, names: list[str] | None, file: Path) -> list[Problem]:
+    """labelImg numbers its labels by the classes.txt that it keeps beside them."""
+    with suppress(InputError, OSError):
+        if names and read_names(file) != names:
+            return [warning(f"{file}: it lists other classes than {path}, whose names are used")]
+    return []

@@ -1,204 +1,134 @@
 """Pascal VOC: for each photo an XML file with named boxes in pixels."""
 
-from collections import Counter
+import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
-from xml.parsers.expat import ErrorString
 
 import numpy as np
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import XMLParser
 
-from yolo_cuda.data.formats.folders import (
-    MAX_INDEX_BYTES,
-    MAX_LABEL_BYTES,
-    as_path,
-    group_by_split,
-    numbered_lines,
-    photos_among,
-    read_bytes,
-    split_of,
-    stem_key,
-)
-from yolo_cuda.data.records import (
-    BOX,
-    MAX_NAME_LENGTH,
-    Box,
-    Listing,
-    Problem,
-    Record,
-    SplitReader,
-    background,
-    checked_names,
-    quoted,
-    to_number,
-)
-from yolo_cuda.media.images import is_photo
+from yolo_cuda.common.class_names import read_names
+from yolo_cuda.data.formats.folders import as_path
+from yolo_cuda.data.formats.geometry import around_turned
+from yolo_cuda.data.formats.parsing import MAX_INDEX_BYTES, MAX_LABEL_BYTES, head, numbered_lines, parse_xml, text_of
+from yolo_cuda.data.formats.per_photo import Counterparts, group_by_home, read_source, renumber
+from yolo_cuda.data.formats.splits import split_of
+from yolo_cuda.data.formats.tree import Tree
+from yolo_cuda.data.records import BOX, Box, Problem, Record, checked_names, quoted, to_name, to_number, to_size
+from yolo_cuda.data.source import Source
+from yolo_cuda.media.photos import is_photo
 from yolo_cuda.utils.errors import InputError
 
-_NOT_PHOTOS = ("segmentationclass", "segmentationobject")
-_ROLES = ("annotations", "labels", "xml", "xmls", "images", "jpegimages", "imagesets", "main")
+FORMAT = "Pascal VOC"
+CLASS_ORDER_FILE = "class_order.txt"  # `convert` writes it, since VOC itself has no list of classes
+
+_TOP_TAG = re.compile(rb"<(?:\w+:)?([A-Za-z_][\w.-]*)")
+_TRUE = ("1", "1.0", "true")
 
 
-class _Node(Element):
-    line = 0
+def top_tag(xml: Path) -> str:
+    """Empty where the file has none."""
+    match = _TOP_TAG.search(re.sub(rb"<!--.*?(-->|$)", b"", head(xml), flags=re.DOTALL))
+    return match[1].decode().lower() if match else ""
 
 
-class _Counterparts:
-    """Finds the files of a path's stem that lie nearest to it, as val/images/1.jpg does to val/annotations/1.xml."""
-
-    def __init__(self, files: Iterable[Path]) -> None:
-        self._files: dict[tuple[str, ...], list[Path]] = {}
-        for path in files:
-            for key in self._keys(path):
-                self._files.setdefault(key, []).append(path)
-
-    def of(self, path: Path) -> list[Path]:
-        return next(filter(None, map(self._files.get, self._keys(path))), [])
-
-    @staticmethod
-    def _keys(path: Path) -> list[tuple[str, ...]]:
-        stem, folders = stem_key(path.stem), path.parts[:-1]
-        own = [folder for folder in folders if folder.lower() not in _ROLES]
-        split = next(filter(None, map(split_of, reversed(own))), "")
-        return [("beside", *folders, stem), ("parallel", *own, stem), ("split", split, stem), (stem,)]
+def find_voc(tree: Tree) -> None:
+    """Splits come from `ImageSets`, else from folder names."""
+    if not (xmls := tree.files(".xml")):
+        return
+    photos, image_sets = Counterparts(tree.photos), _image_sets(tree)
+    homes = group_by_home(tree, (xml for xml in xmls if photos.of(xml) or top_tag(xml) in ("annotation", "")))
+    for home in image_sets.keys() - homes.keys():  # its XML files are in folders of other names
+        below = [each for each in homes if home in each.parents and each not in image_sets]
+        homes[home] = [xml for each in below for xml in homes.pop(each)]
+    for home, files in sorted(homes.items()):
+        is_voc = any(top_tag(xml) == "annotation" or _is_in_annotations(xml) for xml in files)
+        if is_voc and (source := read_source(tree, FORMAT, home, files, photos, _read_xml)):
+            _add(tree, source, files, image_sets.get(home, {}))
 
 
-def open_voc_folder(root: Path, files: list[Path]) -> Listing | None:
-    """Splits come from `ImageSets`, else from folder names. Classes are numbered in alphabetical order."""
-    xmls = [path for path in files if path.suffix.lower() == ".xml"]
-    photos = [path for path in photos_among(files) if path.parent.name.lower() not in _NOT_PHOTOS]
-    counterparts = _Counterparts(photos)
-    if not any(xml.parent.name.lower() == "annotations" or counterparts.of(xml) for xml in xmls):
-        return None
-    # All are read at once: the class numbers must not depend on which splits a command uses.
-    found: dict[str, int] = {}
-    records = {xml: record for xml in xmls if (record := _read_record(xml, counterparts, found))}
-    if not records:
-        return None
-    _give_each_photo_one_xml(records)
-    names = checked_names(sorted(found), root) if found else []
-    renumbered = np.argsort([found[name] for name in names])
-    for record in records.values():
-        record.boxes["label"] = renumbered[record.boxes["label"]]
-
-    splits: dict[str, SplitReader]
-    if image_sets := _image_sets(files):
-        splits = {split: partial(_read_image_sets, lists, records) for split, lists in image_sets.items()}
-    else:
-        unlabelled = group_by_split(sorted({*photos} - {record.photo for record in records.values()}), root)
-        splits = {
-            split: partial(_with_background, [records[xml] for xml in group], unlabelled.get(split, []))
-            for split, group in group_by_split(records, root).items()
-        }
-    return Listing("Pascal VOC", splits, names)
+def _add(tree: Tree, source: Source, xmls: list[Path], image_sets: dict[str, list[Path]]) -> None:
+    records = {record.source: record for record in source.all_listed() if not record.is_background}
+    if not any(record.photo != xml or _is_in_annotations(xml) for xml, record in records.items()):
+        return  # stray files without photos
+    if CLASS_ORDER_FILE in tree.listings[source.path]:
+        _order_classes(source, records.values(), source.path / CLASS_ORDER_FILE)
+    if image_sets:
+        read = partial(_read_image_sets, Counterparts(xmls), records)
+        splits = {split: partial(read, lists) for split, lists in image_sets.items()}
+        source = Source(FORMAT, source.path, dict(splits), source.names, is_ordered=source.is_ordered)
+    tree.search.claims.add(source)
+    for xml in sorted(records.keys() - {record.source for record in source.all_listed()}) if image_sets else ():
+        tree.search.claims.leave_out(source, records[xml].photo, xml)
 
 
-def _give_each_photo_one_xml(records: dict[Path, Record]) -> None:
-    """An XML file whose photo is missing must not take a namesake from another folder."""
-    xmls, claims = _Counterparts(records), Counter(record.photo for record in records.values())
-    for xml, record in records.items():
-        if claims[record.photo] > 1 and xmls.of(record.photo) != [xml]:
-            record.errors.append(f"{xml}: there is no photo for it; another XML file describes {record.photo}")
+def _is_in_annotations(xml: Path) -> bool:
+    return xml.parent.name.lower() == "annotations"
 
 
-def _image_sets(files: list[Path]) -> dict[str, list[Path]]:
-    """VOC's lists for single classes, such as cat_train.txt, are no splits."""
-    lists: dict[str, list[Path]] = {}
-    for path in files:
-        folder = "/".join(path.parent.parts[-2:]).lower()
-        if path.suffix.lower() == ".txt" and folder.endswith(("imagesets", "imagesets/main")) and "_" not in path.stem:
-            lists.setdefault(split_of(path.stem) or path.stem, []).append(path)
-    return lists
+def _order_classes(source: Source, records: Iterable[Record], file: Path) -> None:
+    found = source.names or []
+    source.names, source.is_ordered = checked_names(list(dict.fromkeys([*read_names(file), *found])), file), True
+    renumber(records, found, source.names)
 
 
-def _read_image_sets(lists: list[Path], records: dict[Path, Record], problems: list[Problem]) -> list[Record]:
-    xmls, chosen = _Counterparts(records), []
+def _image_sets(tree: Tree) -> dict[Path, dict[str, list[Path]]]:
+    """The lists by their dataset's folder and split. Those for single classes, such as cat_train.txt, are no splits."""
+    homes: dict[Path, dict[str, list[Path]]] = {}
+    for folder, names in tree.listings.items():
+        if "/".join(folder.parts[-2:]).lower().endswith(("imagesets", "imagesets/main")):
+            for path in map(folder.joinpath, names):
+                tree.search.claims.account_for(path)
+                if path.suffix.lower() == ".txt" and "_" not in path.stem:
+                    lists = homes.setdefault(tree.home_of(folder), {})
+                    lists.setdefault(split_of(path.stem) or path.stem, []).append(path)
+    return homes
+
+
+def _read_image_sets(
+    xmls: Counterparts, records: dict[Path, Record], lists: list[Path], problems: list[Problem]
+) -> list[Record]:
+    chosen = []
     for path in lists:
         for number, line in numbered_lines(path, MAX_INDEX_BYTES):
             entry = as_path(line)
             has_ending = is_photo(entry) or entry.suffix.lower() == ".xml"
             found = xmls.of(path.parent / (entry if has_ending else f"{entry}.xml"))
-            if len(found) == 1:
-                chosen.append(records[found[0]])
-            else:
+            if len(found) != 1:
                 count = "several XML files" if found else "no XML file"
                 problems.append(Problem(f"{path}, line {number}: {count} for {quoted(line)}"))
+            elif found[0] in records:  # else its photo has labels of a format that comes first
+                chosen.append(records[found[0]])
     return chosen
 
 
-def _with_background(records: list[Record], unlabelled: list[Path], problems: list[Problem]) -> list[Record]:
-    folders = {record.photo.parent for record in records}
-    return records + background([photo for photo in unlabelled if photo.parent in folders], problems)
-
-
-def _read_record(xml: Path, photos: _Counterparts, labels: dict[str, int]) -> Record | None:
-    """None for XML of another kind that belongs to no photo."""
-    record, boxes = Record(xml, xml), []
-    candidates = photos.of(xml)
-    record.photo = next(iter(candidates), xml)
-    with record.noting_errors():
-        annotation = _parse(xml)
-        if annotation.tag != "annotation":
-            if not candidates:
-                return None
-            raise InputError(f"{xml}: expected <annotation> at the top, got {quoted(annotation.tag)}")
-        for item in annotation.findall("object"):
-            with record.noting_errors(item.line):
-                boxes.append(_box(item, labels))
-        if (size := annotation.find("size")) is not None:
-            with record.noting_errors(size.line):
-                width, height = (to_number(_text(size, side) or 0) for side in ("width", "height"))
-                record.stated_size = (width, height) if width > 0 and height > 0 else None
-        record.photo = _photo_of(xml, candidates, as_path(_text(annotation, "filename")), photos)
+def _read_xml(record: Record, labels: dict[str, int]) -> str:
+    annotation, boxes = parse_xml(record.source, MAX_LABEL_BYTES), []
+    if annotation.tag != "annotation":
+        raise InputError(f"{record.source}: expected <annotation> at the top, got {quoted(annotation.tag)}")
+    for item in annotation.findall("object"):
+        with record.noting_errors(item.line):
+            boxes.append(_box(item, labels))
     record.boxes = np.array(boxes, BOX)
-    return record
+    if (size := annotation.find("size")) is not None:
+        with record.noting_errors(size.line):
+            record.stated_size = to_size(text_of(size, "width"), text_of(size, "height"))
+    return text_of(annotation, "filename")
 
 
-def _photo_of(xml: Path, same_stem: list[Path], stated: Path, photos: _Counterparts) -> Path:
-    """The XML's own name comes first, since <filename> goes stale when files are renamed."""
-    found = same_stem or photos.of(xml.parent / stated.name)
-    if len(found) > 1:
-        found = [photo for photo in found if photo.name == stated.name] or found
-    if len(found) != 1:
-        raise InputError(
-            f"{xml}: " + (f"it fits both {found[0]} and {found[1]}" if found else "there is no photo for it")
-        )
-    return found[0]
-
-
-def _parse(xml: Path) -> Any:
-    def make_node(tag: str, attributes: dict[str, str]) -> _Node:
-        node = _Node(tag.rpartition("}")[2].lower(), attributes)
-        node.line = expat.CurrentLineNumber
-        return node
-
-    parser = XMLParser(target=TreeBuilder(element_factory=make_node))
-    expat, content = parser.parser, read_bytes(xml, MAX_LABEL_BYTES)
-    try:
-        parser.feed(content)
-        return parser.close()
-    except DefusedXmlException:
-        raise InputError(f"{xml}, line {expat.CurrentLineNumber}: XML entities are never expanded") from None
-    except ParseError as error:
-        raise InputError(f"{xml}, line {error.position[0]}: not valid XML ({ErrorString(error.code)})") from None
-    except (ValueError, LookupError):
-        raise InputError(f"{xml}, line 1: its encoding is not supported; save the file as UTF-8") from None
-
-
-def _text(parent: Element, tag: str) -> str:
-    return parent.findtext(tag, "").strip()
-
-
-def _box(item: _Node, labels: dict[str, int]) -> Box:
-    if not 0 < len(name := _text(item, "name")) <= MAX_NAME_LENGTH:
-        raise InputError(f"the object needs a <name> of 1 to {MAX_NAME_LENGTH} characters")
-    sides = {side: _text(item, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")}
+def _box(item: Any, labels: dict[str, int]) -> Box:
+    name, bndbox = to_name(text_of(item, "name")), item.find("bndbox")
+    sides = {side: "" if bndbox is None else text_of(bndbox, side) for side in ("xmin", "ymin", "xmax", "ymax")}
     if missing := [side for side, text in sides.items() if not text]:
         raise InputError(f"the object has no <bndbox> with <{missing[0]}>")
     x1, y1, x2, y2 = map(to_number, sides.values())
-    difficult = _text(item, "difficult").lower() in ("1", "1.0", "true")
-    return Box((x1, y1, x2, y2), labels.setdefault(name, len(labels)), item.line, difficult=difficult)
+    pairs = (each for group in item.findall("attributes") for each in group)  # CVAT's
+    attributes = {text_of(each, "name"): text_of(each, "value") for each in pairs}
+    return Box(
+        around_turned((x1, y1, x2, y2), to_number(attributes.get("rotation") or 0)),
+        labels.setdefault(name, len(labels)),
+        item.line,
+        crowd=(crowd := attributes.get("iscrowd", "").lower() in _TRUE),
+        difficult=not crowd and text_of(item, "difficult").lower() in _TRUE,
+    )

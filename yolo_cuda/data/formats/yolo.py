@@ -1,109 +1,159 @@
 """YOLO labels: for each photo a text file with `class cx cy w h` lines, as fractions of the photo's sides."""
 
-from functools import partial
+import os
+import re
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from yolo_cuda.data.formats.folders import (
-    MAX_LABEL_BYTES,
-    Folders,
-    group_by_split,
-    is_folder,
-    is_names_file,
-    names_among,
-    numbered_lines,
-    photos_among,
-)
-from yolo_cuda.data.records import BOX, Box, Listing, Problem, Record, background, to_label, to_number
+from yolo_cuda.data.formats.drawings import drawings_left_out, find_drawings
+from yolo_cuda.data.formats.folders import Folders, is_folder, spread
+from yolo_cuda.data.formats.names import NamesFiles, is_names_file
+from yolo_cuda.data.formats.parsing import MAX_LABEL_BYTES, first_line, numbered_lines
+from yolo_cuda.data.formats.tree import Search, Tree
+from yolo_cuda.data.formats.yolo_rows import Reading, decide_reading
+from yolo_cuda.data.records import BOX, Box, Problem, Record, to_label, to_number, warning
+from yolo_cuda.data.source import Source, SplitLister, listing
 from yolo_cuda.utils.errors import InputError
 
+FORMAT = "YOLO"
+
 _PHOTO_FOLDERS = ("images", "jpegimages")
+_ROW = re.compile(r"[-+.,\de]+([\s,;]+[-+.,\de]+){3}", re.I)
+_PLAIN = Reading(is_polygon=False)
 
 
-def open_yolo_folder(root: Path, files: list[Path], names: list[str] | None = None) -> Listing | None:
+def find_yolo(tree: Tree) -> None:
     """`images/` with `labels/`, or labels beside their photos. Folders at any level may name the splits."""
-    photos = photos_among(files)
-    with_labels_folder = {folder for folder in {photo.parent for photo in photos} if _has_labels_folder(folder)}
-    if with_labels_folder:
-        photos = [photo for photo in photos if photo.parent in with_labels_folder]
-    folders = Folders()
-    if not any(label_of(photo, folders) for photo in photos):
-        return None
-    beside = root.parent.iterdir() if root.name.lower() in _PHOTO_FOLDERS else ()
-    names = names or names_among([*files, *beside])
-    groups = group_by_split(photos, root)
-    return Listing("YOLO", {split: partial(read_yolo_split, group, names) for split, group in groups.items()}, names)
+    claims, names = tree.search.claims, NamesFiles(tree)
+    groups: dict[tuple[Path, ...], dict[Path, list[Record]]] = {}
+    unlabelled: dict[Path, list[Record]] = {}
+    for folder, records in _free_records(tree).items():
+        if label := next((record.source for record in records if not record.is_background), None):
+            groups.setdefault(names.scopes_for(label.parent, folder), {})[folder] = records
+        else:
+            unlabelled[folder] = records
+    # Where labels lie beside their photos and nothing else is known, any photo below the path belongs to them.
+    takes_all = not claims.sources and not any(
+        _has_labels_folder(folder) for each in groups.values() for folder in each
+    )
+    for folder, records in unlabelled.items():
+        if (scopes := names.scopes_for(folder)) in groups and (takes_all or _has_labels_folder(folder)):
+            groups[scopes][folder] = records
+
+    for scopes, folders in groups.items():
+        splits: dict[str, list[Record]] = {}
+        for folder in sorted(folders, key=lambda folder: folder.parts):
+            splits.setdefault(tree.split_of(folder), []).extend(folders[folder])
+        labels = [record.source for records in splits.values() for record in records if not record.is_background]
+        starts = [first_line(label) for label in spread(labels, 16)]
+        if (claims.sources or len(groups) > 1) and any(starts) and not any(map(is_row, starts)):
+            continue  # notes or captions
+        path = Path(os.path.commonpath([tree.home_of(folder) for folder in folders]))
+        source = yolo_source(FORMAT, path, {name: listing(records) for name, records in splits.items()}, tree.search)
+        names.apply(source, scopes)
+        claims.add(source)
 
 
-def read_yolo_split(
-    photos: list[Path], names: list[str] | None, problems: list[Problem], listed: bool = False, keypoints: bool = False
-) -> list[Record]:
-    """`listed` photos are a choice from their folders, so other labels there are not at fault."""
-    folders = Folders()
-    pairs = [(photo, label_of(photo, folders)) for photo in photos]
-    records = [_read_record(photo, label, names, keypoints) for photo, label in pairs if label]
-    if not listed:
-        orphans = _orphans({record.source for record in records}, folders)
-        problems += (Problem(f"{path}: there is no photo for it", is_error=False) for path in orphans)
-    return records + background([photo for photo, label in pairs if not label], problems)
+def _free_records(tree: Tree) -> dict[Path, list[Record]]:
+    """The photos that no other source labels and that we did not draw, by folder."""
+    claims, found = tree.search.claims, {}
+    for folder, photos in tree.photos_by_folder.items():
+        records = pair_with_labels(photos, tree.search.folders)
+        found[folder] = [record for record in records if claims.is_free(record.photo, record.source, FORMAT)]
+    beside = {
+        record.photo: record.source
+        for folder, records in found.items()
+        if not any(map(is_names_file, tree.listings[folder]))
+        for record in records
+        if not record.is_background and record.source.parent == folder
+    }
+    drawings = find_drawings(beside)
+    tree.search.problems += drawings_left_out(list(drawings))
+    for drawing in drawings:
+        claims.account_for(beside[drawing])
+    return {folder: [each for each in records if each.photo not in drawings] for folder, records in found.items()}
 
 
-def label_of(photo: Path, folders: Folders) -> Path | None:
-    for folder in _label_folders(photo.parent):
-        if found := folders.find(folder, photo.stem, (".txt",)):
-            return found[0]
-    return None
+def is_row(line: str) -> bool:
+    return bool(_ROW.match(line))
+
+
+def pair_with_labels(photos: Iterable[Path], folders: Folders) -> list[Record]:
+    """Records that know their label files, but not yet their boxes."""
+    records = []
+    places: dict[str, list[Path]] = {}
+    for photo in photos:
+        if (key := str(photo).rpartition(os.sep)[0]) not in places:
+            places[key] = list(filter(is_folder, _label_folders(photo.parent)))
+        labels = (label for folder in places[key] for label in folders.find(folder, photo.stem, (".txt",)))
+        label = next(labels, None)
+        records.append(Record(photo, label, normalized=True) if label else Record.background(photo))
+    return records
 
 
 def _label_folders(folder: Path) -> list[Path]:
-    """The folder with `labels` in place of the last `images` in its path, then the folder itself."""
+    """The folder itself comes last. If it is a link, what it points to may be the `images` that has `labels`."""
+    real = folder.resolve() if is_folder(folder) else folder
+    return [*(_labels_for_images(folder) or _labels_for_images(real)), folder]
+
+
+def _labels_for_images(folder: Path) -> list[Path]:
+    """The folder with `labels` in place of the last `images` in its path."""
     parts = folder.parts
     for index in reversed(range(len(parts))):
         if parts[index].lower() in _PHOTO_FOLDERS:
-            return [*(Path(*parts[:index], word, *parts[index + 1 :]) for word in ("labels", "Labels")), folder]
-    return [folder]
+            return [Path(*parts[:index], word, *parts[index + 1 :]) for word in ("labels", "Labels")]
+    return []
 
 
 def _has_labels_folder(folder: Path) -> bool:
     """A folder of background photos may lack its own, so the folders above it count too."""
-    return any(is_folder(labels) for each in (folder, *folder.parents) for labels in _label_folders(each)[:-1])
+    return any(is_folder(labels) for each in (folder, *folder.parents) for labels in _labels_for_images(each))
 
 
-def _orphans(used: set[Path], folders: Folders) -> list[Path]:
-    listings = map(folders.listing, {label.parent for label in used})
-    files = (path for listing in listings for paths in listing.values() for path in paths)
-    return sorted(
-        path
-        for path in files
-        if path.suffix.lower() == ".txt"
-        and path not in used
-        and not (is_names_file(path) or path.name.startswith((".", "README")))
-    )
+def yolo_source(
+    format: str, path: Path, splits: dict[str, SplitLister], search: Search, rows: str | None = None
+) -> Source:
+    """A source whose label files are parsed when a split is read. `rows` is what its own settings say they hold."""
+    source = Source(format, path, splits)
+    source.parse = _Parser(source, rows or search.yolo_rows)
+    return source
 
 
-def _read_record(photo: Path, label: Path, names: list[str] | None, keypoints: bool) -> Record:
-    record, boxes = Record(photo, label, normalized=True), []
-    with record.noting_errors():
-        for number, line in numbered_lines(label, MAX_LABEL_BYTES):
-            with record.noting_errors(number):
-                fields = line.partition("#")[0].split()
-                corners = _corners(fields[1:5] if keypoints else fields[1:])
-                boxes.append(Box(corners, to_label(fields[0], names), number))
-    record.boxes = np.array(boxes, BOX)
-    return record
+class _Parser:
+    def __init__(self, source: Source, rows: str | None) -> None:
+        self._source, self._rows = source, rows
+        self._has_long_rows = False
 
+    def __call__(self, records: list[Record], problems: list[Problem]) -> None:
+        for record in records:
+            if record.normalized:
+                self._parse(record)
+        if self._has_long_rows and self._reading.remark:
+            problems.append(warning(self._reading.remark))
 
-def _corners(fields: list[str]) -> tuple[float, float, float, float]:
-    """A box from its centre and size, or the one around a polygon, as segmentation exports hold."""
-    if len(fields) != 4 and (len(fields) < 6 or len(fields) % 2):
-        raise InputError(
-            f"expected `class cx cy w h` or a polygon, parted by spaces, but found {len(fields) + 1} values"
-        )
-    values = [to_number(field) for field in fields]
-    if max(values) > 2:
-        raise InputError(f"{max(values):g} looks like pixels; YOLO labels are fractions of the photo's sides, 0 to 1")
-    if len(values) > 4:
-        return min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])
-    x, y, width, height = values
-    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    @cached_property
+    def _reading(self) -> Reading:
+        if self._rows:
+            return Reading(is_polygon=self._rows == "polygon")
+        return decide_reading(list(dict.fromkeys(each.source for each in self._source.all_listed() if each.normalized)))
+
+    def _parse(self, record: Record) -> None:
+        lines, boxes = [], []
+        with record.noting_errors():
+            lines = list(numbered_lines(record.source, MAX_LABEL_BYTES))
+        for number, line in lines:
+            fields, reading = line.partition("#")[0].split(), _PLAIN
+            if len(fields) > 5:
+                reading, self._has_long_rows = self._reading, True
+            try:
+                if len(fields) < 5:
+                    raise InputError(f"expected `class cx cy w h`, parted by spaces, but found {len(fields)} values")
+                corners = reading.corners([to_number(field) for field in fields[1:]])
+                boxes.append(Box(corners, to_label(fields[0], self._source.names), number))
+            except InputError as error:  # `noting_errors` would double the time of a row
+                record.errors.append(f"{record.where(number)}: {error}")
+        record.boxes = np.array(boxes, BOX)

@@ -1,0 +1,123 @@
+"""Gives each photo to the first source that labels it, and knows which label files are accounted for."""
+
+import filecmp
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from yolo_cuda.data.formats.folders import Folders
+from yolo_cuda.data.records import Problem, Record, counted, listed, warning
+from yolo_cuda.data.source import Source
+
+
+class Claims:
+    """A source's photos are listed only once another source or a stray file makes it matter."""
+
+    def __init__(self, folders: Folders) -> None:
+        self.sources: list[Source] = []
+        self.offers = 0  # counts what was found, also where all of it was known from an earlier path
+        self._folders = folders
+        self._given = Path()
+        self._indexed = 0
+        self._labels: dict[str, Path] = {}  # for each claimed photo's place, its label file
+        self._namesakes: dict[str, dict[str, list[Path]]] = {}  # claimed photos of this path, by format and file name
+        self._files: set[str] = set()
+        self._outranked: dict[Path, list[Path]] = {}  # for label files that lost, the files that won
+        self._left_out: set[str] = set()
+
+    def begin(self, path: Path) -> None:
+        """The sources to come are found under this path."""
+        self._index()
+        self._given, self._namesakes = path, {}
+
+    def add(self, source: Source) -> None:
+        """Takes a source without the photos that earlier ones have labelled."""
+        source.given = source.path if source.path.parent == self._given and source.path.is_file() else self._given
+        self.offers += bool(source.splits)
+        if self.sources:
+            source.keep(lambda record: self.is_free(record.photo, record.source, source.format))
+        if source.splits:
+            self.sources.append(source)
+
+    def is_free(self, photo: Path, label: Path, format: str) -> bool:
+        """Whether no source has labels for the photo yet. If one has, `label` is noted as outranked."""
+        if not self.sources:
+            return True
+        self._index()
+        place = self._folders.place(photo)
+        if (winner := self._labels.get(place) or self._label_of_copy(photo, format)) is None:
+            return True
+        self.offers += label != photo
+        if label != photo and self._folders.place(winner) != self._folders.place(label):
+            self.account_for(label)
+            if place not in self._left_out:
+                self._outranked.setdefault(label, []).append(winner)
+        return False
+
+    def has(self, photo: Path) -> bool:
+        self._index()
+        return self._folders.place(photo) in self._labels
+
+    def leave_out(self, source: Source, photo: Path, label: Path) -> None:
+        """Notes a labelled photo that the source's own lists pass over. No other format brings it back."""
+        source.left_out.append(label)
+        self._labels[self._folders.place(photo)] = label
+        self._left_out.add(self._folders.place(photo))
+        self.account_for(label)
+
+    def account_for(self, file: Path) -> None:
+        self._files.add(self._folders.place(file))
+
+    def unaccounted(self, files: list[Path]) -> list[Path]:
+        if files := [file for file in files if self._folders.place(file) not in self._files]:
+            self._index()
+        return [file for file in files if self._folders.place(file) not in self._files]
+
+    def settle_background(self) -> None:
+        """A photo is background only if no source labels it, and then in one source only."""
+        if len(self.sources) < 2:
+            return
+        self._index()
+        owners: dict[str, Source] = {}
+        for source in self.sources:
+
+            def is_own(record: Record, source: Source = source) -> bool:
+                if not record.is_background:
+                    return True
+                return (
+                    not self.has(record.photo)
+                    and owners.setdefault(self._folders.place(record.photo), source) is source
+                )
+
+            source.keep(is_own)
+        self.sources = [source for source in self.sources if source.splits]
+
+    def warnings(self) -> Iterator[Problem]:
+        """For the labels that were outranked, folder by folder."""
+        by_folder: dict[Path, list[Path]] = {}
+        for label in self._outranked:
+            by_folder.setdefault(label.parent, []).append(label)
+        for folder, labels in by_folder.items():
+            count = counted(sum(len(self._outranked[label]) for label in labels), "photo")
+            winner, names = self._outranked[labels[0]][0], listed([label.name for label in labels])
+            yield warning(f"{folder}: for {count}, other labels such as {winner} are used in place of those in {names}")
+
+    def _label_of_copy(self, photo: Path, format: str) -> Path | None:
+        """Converters copy each photo under its name, so that it then lies in the folder once for each format."""
+        for other_format, by_name in self._namesakes.items():
+            for other in by_name.get(photo.name, ()) if other_format != format else ():
+                with suppress(OSError, ValueError):
+                    if filecmp.cmp(photo, other, shallow=False):
+                        return self._labels[self._folders.place(other)]
+        return None
+
+    def _index(self) -> None:
+        while self._indexed < len(self.sources):
+            source = self.sources[self._indexed]
+            self._indexed += 1
+            by_name = self._namesakes.setdefault(source.format, {})
+            for record in source.all_listed():
+                if not record.is_background:
+                    self._labels[self._folders.place(record.photo)] = record.source
+                    by_name.setdefault(record.photo.name, []).append(record.photo)
+                    self.account_for(record.source)

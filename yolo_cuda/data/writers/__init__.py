@@ -1,0 +1,1 @@
+"""Writes datasets that `yolo_cuda.data.formats` and other tools read."""

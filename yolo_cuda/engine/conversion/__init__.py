@@ -1,0 +1,1 @@
+"""Writing datasets of any formats as one dataset in one format."""
