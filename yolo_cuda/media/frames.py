@@ -45,7 +45,7 @@ def has_frames(path: Path) -> bool:
 
 def is_readable(path: Path) -> bool:
     """Whether the content is that of a photo or a video, whatever the name."""
-    return _is_picture(path) or _is_video(path)
+    return is_picture(path) or _is_video(path)
 
 
 def read_frames(source: Path | int) -> Generator[VideoFrame, None, None]:
@@ -61,7 +61,7 @@ def read_frames(source: Path | int) -> Generator[VideoFrame, None, None]:
         from yolo_cuda.media.ffmpeg.camera import read_camera
 
         yield from read_camera(source)
-    elif _is_picture(source):
+    elif is_picture(source):
         yield from _read_pages(source)
     else:
         from yolo_cuda.media.ffmpeg.reader import read_video
@@ -81,7 +81,8 @@ def stated_length(path: Path) -> int:
         return 1
 
 
-def _is_picture(path: Path) -> bool:
+def is_picture(path: Path) -> bool:
+    """Whether the content is a photo's or an animation's, which Pillow reads and which have no sound."""
     try:
         with open_photo(path):
             return path.suffix.lower() not in MOTION_JPEG_SUFFIXES

@@ -58,7 +58,7 @@ def find_files(source: PathLike, skip: Path | None = None, on_error: OnError = r
         for match in expand_glob(path, prune, on_error):
             if not match.is_dir():
                 yield match
-            elif not is_skipped(match):
+            elif not (_is_loop(match) or is_skipped(match)):
                 yield from walk_files(match, prune, on_error)
 
     files = walk_files(path, prune, on_error) if is_folder else matching_files()
@@ -82,19 +82,30 @@ def find_inputs(arguments: Iterable[str], skip: Path, on_error: OnError) -> list
     return [item for item in dict.fromkeys(inputs) if isinstance(item, int) or item in files]
 
 
+def _is_loop(folder: Path) -> bool:
+    return folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
+
+
 def _each_once(files: Iterable[Path]) -> list[Path]:
-    """A file that goes by several names keeps the first, unless that is a link and a later one is not."""
-    real_folder = cache(os.path.realpath)
-    chosen: dict[tuple[str, str], Path] = {}
-    for file in files:
-        if os.path.islink(file):  # noqa: PTH114 (`Path.is_symlink` raises in a folder that may not be entered)
-            chosen.setdefault(os.path.split(os.path.realpath(file)), file)
-        else:
-            folder, name = os.path.split(file)
-            if (key := (real_folder(folder), name)) not in chosen or os.path.islink(chosen[key]):  # noqa: PTH114
-                chosen.pop(key, None)
-                chosen[key] = file
-    return list(chosen.values())
+    """Of a file's several names, keeps the first that leads through the fewest links."""
+
+    def follow(path: str) -> tuple[str, int]:
+        """The real path, and the number of links on the way."""
+        folder, name = os.path.split(path)
+        if not name:
+            return os.path.realpath(folder), 0
+        real_folder, links = follow_folder(folder)
+        if name == ".." or os.path.islink(path):  # noqa: PTH114 (on strings, as `Path` takes longer than the system)
+            return os.path.realpath(path), links + (name != "..")
+        return os.path.join(real_folder, name), links  # noqa: PTH118
+
+    follow_folder = cache(follow)
+    chosen: dict[str, tuple[int, int, Path]] = {}
+    for position, file in enumerate(files):
+        real, links = follow(str(file))
+        if real not in chosen or links < chosen[real][0]:
+            chosen[real] = links, position, file
+    return [file for _, _, file in sorted(chosen.values(), key=lambda choice: choice[1])]
 
 
 def _media_among(files: Iterable[Path], source: PathLike) -> list[Path]:

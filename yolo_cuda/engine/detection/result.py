@@ -41,7 +41,6 @@ class Result:
     size: tuple[int, int]
     source: Path | int | None = None
     frame: int | None = None
-    fps: float | None = field(default=None, repr=False)
     pixels: np.ndarray | None = field(default=None, repr=False)  # None once `image` has been let go
     time: float | None = None
     duration: float | None = field(default=None, repr=False)

@@ -21,7 +21,7 @@ _STILL_FORMATS = ("image2", "ico", "fits", "alias_pix", "brender_pix")  # and ev
 _NOT_PLAYED = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 _LOCAL_ONLY = {"protocol_whitelist": "file"}
 # A playlist without an end mark is read as it stands. FFmpeg would jump to its end and wait for more.
-_PLAYLIST_OPTIONS = _LOCAL_ONLY | {"live_start_index": "0", "m3u8_hold_counters": "1"}
+_PLAYLIST_OPTIONS = _LOCAL_ONLY | {"live_start_index": "0", "m3u8_hold_counters": "2"}
 
 
 @contextmanager

@@ -1,5 +1,6 @@
-"""Shows decoded frames as a player does: deinterlaced, upright, with square pixels and in standard-range RGB."""
+"""Shows decoded frames as a player does: deinterlaced, cropped, upright, with square pixels, in SDR RGB."""
 
+import struct
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
@@ -10,6 +11,8 @@ from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
 from yolo_cuda.media.photos import check_pixel_count
 
+_Filter = tuple[str, str | None]  # FFmpeg's name and arguments
+
 _HIGH_DYNAMIC_RANGE = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 
 
@@ -18,16 +21,16 @@ class Display:
 
     def __init__(self, stream: av.VideoStream) -> None:
         self._time_base, self._pixel_aspect = stream.time_base, float(stream.sample_aspect_ratio or 1)
-        self._is_sideways = False
+        self._is_sideways, self._cropping = False, _cropping_filters(stream)
         self._reformatter = VideoReformatter()  # it keeps its tables, which take seconds to build for HDR
 
     def upright(self, frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-        """Deinterlaces and turns frames. Only deinterlacing holds one back."""
+        """Deinterlaces, crops and turns frames. Only deinterlacing holds one back."""
         for _, group in groupby(
             frames, lambda frame: (frame.width, frame.height, frame.format.name, frame.interlaced_frame)
         ):
             first = next(group)
-            filters = [("yadif", None)] * first.interlaced_frame + _turning_filters(first)
+            filters = [("yadif", None)] * first.interlaced_frame + self._cropping + _turning_filters(first)
             self._is_sideways = any(name == "transpose" for name, _ in filters)
             alike = chain([first], group)  # noqa: B031 (the rest of the group)
             yield from self._filtered(first, alike, filters) if filters else alike
@@ -45,7 +48,7 @@ class Display:
         return np.ascontiguousarray(rgb.to_ndarray())
 
     def _filtered(
-        self, first: av.VideoFrame, frames: Iterable[av.VideoFrame], filters: list[tuple[str, str | None]]
+        self, first: av.VideoFrame, frames: Iterable[av.VideoFrame], filters: list[_Filter]
     ) -> Iterator[av.VideoFrame]:
         graph = Graph()
         source = graph.add_buffer(
@@ -61,7 +64,15 @@ class Display:
                 continue
 
 
-def _turning_filters(frame: av.VideoFrame) -> list[tuple[str, str | None]]:
+def _cropping_filters(stream: av.VideoStream) -> list[_Filter]:
+    """A container may hide the picture's edges, as QuickTime's clean aperture does."""
+    if (edges := stream.codec_context.coded_side_data.get("frame_cropping")) is None:
+        return []
+    top, bottom, left, right = struct.unpack("<4I", edges)
+    return [("crop", f"iw-{left + right}:ih-{top + bottom}:{left}:{top}")]
+
+
+def _turning_filters(frame: av.VideoFrame) -> list[_Filter]:
     """The display matrix takes a stored (x, y) to (a·x + c·y, b·x + d·y). Phones turn and mirror by it."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return []

@@ -1,5 +1,6 @@
 """Decodes a video file to the end, and then says whether it was whole."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,9 @@ from yolo_cuda.media.ffmpeg.display import Display
 from yolo_cuda.media.ffmpeg.timeline import Timeline, may_reset_clock
 from yolo_cuda.media.frames import VideoFrame
 from yolo_cuda.utils.errors import InputError, SkippedWarning
+
+# Only these are worth decoding several frames at once, which hides a fault in the last few. See `_Decoder.frames`.
+_SLOW_CODECS = ("h264", "hevc")
 
 
 def read_video(path: Path) -> Iterator[VideoFrame]:
@@ -33,12 +37,18 @@ class _Decoder:
 
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
         self._container, self._stream = container, stream
-        stream.codec_context.thread_type = "AUTO"
+        self._works_ahead = stream.codec_context.name in _SLOW_CODECS
+        stream.codec_context.thread_type = "AUTO" if self._works_ahead else "SLICE"
         self._first_damage: int | None = None
+        self._missing_part: InputError | None = None  # of a playlist
         self._count, self._end, self._is_cut = 0, 0.0, False
 
     def frames(self) -> Iterator[av.VideoFrame]:
+        """Ends with a check that the last frames came out: PyAV drops an error that it meets while draining."""
+        sent = received = -math.inf  # the latest timestamps
         for packet in self._packets():
+            if packet is not None and packet.pts is not None and not packet.is_discard:
+                sent = max(sent, packet.pts)
             try:
                 frames = self._stream.codec_context.decode(packet)
             except av.FFmpegError:
@@ -48,10 +58,15 @@ class _Decoder:
                 if frame.is_corrupt or frame.decode_error_flags:
                     self._note_damage()
                 self._count += 1
+                received = max(received, math.inf if frame.pts is None else frame.pts)
                 frame.pts, frame.time_base = frame.best_effort_timestamp, self._stream.time_base
                 yield frame
+        if self._works_ahead and (sent - received) * float(self._stream.time_base) > 1.5 / frame_rate(self._stream):
+            self._note_damage()
 
     def check_whole(self) -> None:
+        if self._missing_part:
+            raise self._missing_part
         if self._count == 0:
             raise InputError("no frame can be read")
         stated = self._stated_seconds()
@@ -76,6 +91,8 @@ class _Decoder:
                     yield packet
         except av.FFmpegError:
             self._is_cut = True
+        except InputError as error:
+            self._missing_part = error
         yield None
 
     def _note_damage(self) -> None:

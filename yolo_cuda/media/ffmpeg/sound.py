@@ -8,6 +8,7 @@ import av
 from av.container import InputContainer, OutputContainer
 
 from yolo_cuda.media.ffmpeg.timeline import Timeline
+from yolo_cuda.utils.errors import InputError
 
 _RATE = 48_000
 _MAX_DRIFT = 0.05  # seconds; timestamps wobble by less, and a real gap is longer
@@ -54,7 +55,7 @@ class Soundtrack:
 
 def _decoded(source: InputContainer, sound: av.AudioStream) -> Iterator[av.AudioFrame]:
     """Damage leaves a gap. Whoever reads the same file's pictures reports it."""
-    with suppress(av.FFmpegError):
+    with suppress(av.FFmpegError, InputError):
         for packet in source.demux(sound):
             with suppress(av.FFmpegError):
                 yield from packet.decode()

@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 from yolo_cuda.media.ffmpeg.container import open_video
 from yolo_cuda.media.ffmpeg.sound import Soundtrack
 from yolo_cuda.media.resizing import Letterbox, letterbox
-from yolo_cuda.utils.errors import InputError, SkippedWarning
+from yolo_cuda.utils.errors import SkippedWarning
 from yolo_cuda.utils.files import replacing
 
 _TICKS = 120_000  # in a second: a whole number of them for a frame at each usual rate
@@ -26,7 +25,7 @@ _MUXER_OPTIONS = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "
 
 
 class VideoWriter:
-    """Writes RGB frames to a file. Faults are raised as `OSError` or `InputError`.
+    """Writes RGB frames to a file.
 
     Args:
         path: The file to write.
@@ -40,7 +39,7 @@ class VideoWriter:
         self._size = size if max(size) <= _MAX_SIDE else Letterbox.fit(size, (_MAX_SIDE,) * 2, stride=1).input_size
         self._durations: dict[int, int] = {}
         self._last_tick = -1
-        with self._naming_errors(), ExitStack() as stack:
+        with ExitStack() as stack:
             self._output = stack.enter_context(
                 av.open(str(path.absolute()), "w", "mp4", container_options=_MUXER_OPTIONS)
             )
@@ -54,21 +53,20 @@ class VideoWriter:
             image, _ = letterbox(image, self._size)
         if any(odd := [side % 2 for side in self._size]):
             image = np.pad(image, [(0, odd[0]), (0, odd[1]), (0, 0)], "edge")
-        with self._naming_errors():
-            rgb = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), "rgb24")
-            frame = self._reformatter.reformat(
-                rgb, format="yuv420p", dst_colorspace=Colorspace.ITU601, dst_color_range=ColorRange.MPEG
-            )
-            self._last_tick = max(round(time * _TICKS), self._last_tick + 1)
-            frame.pts, frame.time_base = self._last_tick, Fraction(1, _TICKS)
-            self._durations[self._last_tick] = max(1, round(duration * _TICKS))
-            self._encode(frame)
-            if self._sound:
-                self._sound.write_until(time + duration)
+        rgb = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), "rgb24")
+        frame = self._reformatter.reformat(
+            rgb, format="yuv420p", dst_colorspace=Colorspace.ITU601, dst_color_range=ColorRange.MPEG
+        )
+        self._last_tick = max(round(time * _TICKS), self._last_tick + 1)
+        frame.pts, frame.time_base = self._last_tick, Fraction(1, _TICKS)
+        self._durations[self._last_tick] = max(1, round(duration * _TICKS))
+        self._encode(frame)
+        if self._sound:
+            self._sound.write_until(time + duration)
 
     def close(self, is_complete: bool = True) -> None:
         """Finishes the file. If the frames are complete, it gets any sound that goes on after the last of them."""
-        with self._naming_errors(), closing(self._open_files):
+        with closing(self._open_files):
             self._encode(None)
             if self._sound:
                 self._sound.write_until(math.inf if is_complete else 0)
@@ -99,13 +97,6 @@ class VideoWriter:
         for packet in self._stream.encode(frame):
             packet.duration = self._durations.pop(packet.pts or 0)
             self._output.mux(packet)
-
-    @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except av.FFmpegError as error:
-            raise InputError(f"{self._path}: cannot be written ({error.strerror})") from None
 
 
 def _move_index_to_front(path: Path) -> None:
