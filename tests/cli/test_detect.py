@@ -1,26 +1,49 @@
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
+from collections import Counter
+from itertools import count
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 import yolo_cuda as yc
 from tests.conftest import ROOT
+from tests.media.support import HEIC, files_limited_to, write_clip
 from tests.models.support import ZOO_WEIGHTS
-from yolo_cuda.media.images import read_photo
-from yolo_cuda.media.video import VideoReader
+from yolo_cuda.engine.detection.outputs import OutputFolder
+from yolo_cuda.media.frames import VideoFrame, read_frames
+from yolo_cuda.media.photos import is_drawing, read_photo, write_photo
 
 ZOO = ("--weights", ZOO_WEIGHTS, "--device", "cpu")
 
 
 def files_in(folder):
-    return {
-        path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
-    }
+    """The files below a folder, apart from the dataset that `--txt` writes."""
+    files = {path.relative_to(folder).as_posix(): path for path in Path(folder).rglob("*") if path.is_file()}
+    return {name: path.read_bytes() for name, path in files.items() if not name.startswith("dataset")}
+
+
+def records():
+    return json.loads(Path("found.json").read_text())
+
+
+def after_results(monkeypatch, number, action):
+    """Calls `action` once the detector has given this many results."""
+    stream = yc.Detector.stream
+
+    def watched(*arguments):
+        for given, result in enumerate(stream(*arguments)):
+            if given == number:
+                action()
+            yield result
+
+    monkeypatch.setattr(yc.Detector, "stream", watched)
 
 
 def test_help_does_not_load_the_heavy_libraries():
@@ -29,7 +52,7 @@ def test_help_does_not_load_the_heavy_libraries():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "--weights" in done.stdout
     assert "typer" in imported
-    assert not imported & {"torch", "cv2", "numpy", "matplotlib"}
+    assert not imported & {"torch", "av", "numpy", "matplotlib"}
 
 
 def test_photos_give_pictures_labels_and_json(run, album, detector):
@@ -37,7 +60,7 @@ def test_photos_give_pictures_labels_and_json(run, album, detector):
     assert status == 0
     assert set(files_in("out")) == {"a.png", "a.txt", "b.PNG", "b.txt", "ç.png", "ç.txt"}
     results = detector("album")
-    assert json.loads(Path("found.json").read_text()) == [row for result in results for row in result.to_records()]
+    assert records() == [row for result in results for row in result.to_records()]
     assert set(results[0].to_records()[0]) == {"image", "name", "label", "score", "xyxy"}
     assert f"album/a.png: {len(results[0])} objects" in out
     assert np.array_equal(read_photo("out/a.png"), results[0].plot())
@@ -55,7 +78,7 @@ def test_an_unreadable_photo_is_named_and_the_rest_are_done(run, album):
     assert [line.split(": ")[1] for line in err.splitlines()[:2]] == [str(album / "b.PNG"), str(album / "c.mp4")]
     assert "2 of 4 inputs" in err
     assert set(files_in("out")) == {"a.png", "ç.png"}
-    assert len({row["image"] for row in json.loads(Path("found.json").read_text())}) == 2
+    assert len({row["image"] for row in records()}) == 2
 
 
 def test_nothing_is_overwritten(run, album):
@@ -82,19 +105,58 @@ def test_each_run_gets_a_new_folder_and_does_not_read_the_earlier_ones(run, albu
     assert files_in("runs/detect") == files_in("runs/detect-2") != {}
 
 
+def test_two_runs_into_one_folder_keep_both_pictures(detector, album, tmp_path):
+    (result,) = detector(album / "a.png")
+    first, second = (OutputFolder(tmp_path / "out", [result.source], True, False) for _ in range(2))
+    with first, second:
+        first.add(result)
+        second.add(result)
+    assert set(files_in(tmp_path / "out")) == {"a.png", "a-2.png"}
+
+
+def test_every_picture_in_a_phones_folder_is_read_or_named(run, album, photo):
+    pytest.importorskip("pi_heif")
+    shutil.copy(HEIC, album / "c.HEIC")
+    write_photo(album / "d.bmp", photo)
+    Image.fromarray(photo).save(album / "e.tif", save_all=True, append_images=[Image.fromarray(photo[:40])])
+    (album / "f.dng").touch()
+    status, out, err = run("detect", "album", *ZOO, "--out", "out")
+    assert (status, "e.tif: 2 pages" in out, err.startswith("warning: album: skipped"), "f.dng" in err) == (
+        0,
+        *[True] * 3,
+    )
+    assert set(files_in("out")) == {"a.png", "b.PNG", "c.jpg", "d.png", "e/000000.tif", "e/000001.tif", "ç.png"}
+    assert all(is_drawing(Path("out", name)) for name in files_in("out"))
+
+
 def test_a_video_gives_a_video(run, clip, detector):
     shutil.copy(clip, "other.avi")
     status, out, _ = run("detect", clip, "other.avi", *ZOO, "--out", "out", "--json", "found.json", "--txt")
     assert (status, out.count(": 20 frames")) == (0, 2)
     for name in ("clip", "other"):
-        with VideoReader(Path(f"out/{name}.mp4")) as reader:
-            assert (reader.length, reader.fps, reader.read().shape) == (20, 12, (64, 96, 3))
+        frames = list(read_frames(Path(f"out/{name}.mp4")))
+        assert (len(frames), frames[12].time, frames[0].image.shape) == (20, 1, (64, 96, 3))
     assert Path("out/clip/000019.txt").read_text() == detector(clip)[19].to_yolo()
-    assert {row["frame"] for row in json.loads(Path("found.json").read_text())} == set(range(20))
+    assert {(row["frame"], row["time"]) for row in records()} == {
+        (number, round(number / 12, 6)) for number in range(20)
+    }
+
+
+def test_a_video_keeps_its_timing_and_sound_and_its_objects_are_not_added_up(run, photo, detector):
+    av, times = pytest.importorskip("av"), [0, 0.033, 0.067, 0.5, 2]
+    write_clip(Path("a.mkv"), [photo] * 5, "ffv1", times=times, sound=3, pix_fmt="bgr0")
+    status, out, _ = run("detect", "a.mkv", *ZOO, "--out", "out")
+    written = [frame.time for frame in read_frames(Path("out/a.mp4"))]
+    assert (status, np.diff(written)) == (0, pytest.approx(np.diff(times)))
+    with av.open("out/a.mp4") as file:
+        assert float(file.streams.audio[0].duration * file.streams.audio[0].time_base) == pytest.approx(3, abs=0.1)
+    name, most = Counter(row["name"] for row in detector(photo)[0].to_records()).most_common()[0]
+    assert f"with at most {most} {name}" in out
+    assert out.splitlines()[1].startswith("5 frames, ")
 
 
 def test_video_frames_are_rgb_and_in_order(clip, detector):
-    capture = cv2.VideoCapture(str(clip))
+    capture = pytest.importorskip("cv2").VideoCapture(str(clip))
     for number, result in enumerate(detector(clip)):
         assert result.frame == number
         assert np.array_equal(result.image, capture.read()[1][..., ::-1])
@@ -107,26 +169,77 @@ def test_a_video_that_is_cut_short_says_so(run, clip):
     assert (status, "cut short" in err, list(files_in("out"))) == (1, True, ["clip.mp4"])
 
 
-def test_ctrl_c_stops_a_camera_and_keeps_what_it_saw(run, clip, monkeypatch):
-    opened, open_capture, run_batch = [], cv2.VideoCapture, yc.Detector.run_batch
-    batches = iter(range(5))
+def test_ctrl_c_stops_a_camera_and_keeps_what_it_saw(run, photo, monkeypatch):
+    def camera(number):
+        assert number == 2
+        return (VideoFrame(photo, frame, frame / 10, 0.1) for frame in count())
 
-    def camera(source, *backend):
-        opened.append(source)
-        return open_capture(str(clip) if source == 2 else source, *backend)
-
-    def interrupted(self, images):
-        if next(batches, None) is None:
-            raise KeyboardInterrupt
-        return run_batch(self, images)
-
-    monkeypatch.setattr(cv2, "VideoCapture", camera)
-    monkeypatch.setattr(yc.Detector, "run_batch", interrupted)
+    pytest.importorskip("av")
+    monkeypatch.setattr("yolo_cuda.media.ffmpeg.camera.read_camera", camera)
+    after_results(monkeypatch, 4, lambda: signal.raise_signal(signal.SIGINT))
     assert run("detect", "2", *ZOO, "--out", "out", "--json", "found.json")[0] == 0
-    assert opened == [2]
-    assert json.loads(Path("found.json").read_text())[-1]["frame"] == 4
-    with VideoReader(Path("out/camera2.mp4")) as reader:
-        assert reader.length == 5
+    assert (records()[-1]["frame"], len(list(read_frames(Path("out/camera2.mp4"))))) == (4, 5)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_keeps_all_that_was_found(run, clip, monkeypatch, number):
+    handler = signal.getsignal(number)
+    after_results(monkeypatch, 6, lambda: signal.raise_signal(number))
+    assert run("detect", clip, *ZOO, "--out", "out", "--json", "found.json", "--txt")[0] == 128 + number
+    assert records()[-1]["frame"] + 1 == len(list(read_frames(Path("out/clip.mp4")))) == len(files_in("out/clip")) == 7
+    assert (signal.getsignal(number), list(Path().rglob(".partial*"))) == (handler, [])
+
+
+@pytest.mark.parametrize("results", [0, 2])
+def test_a_crash_keeps_all_that_was_found_or_else_the_earlier_json(run, album, monkeypatch, results):
+    Path("found.json").write_text('[{"image": "earlier"}]')
+    after_results(monkeypatch, results, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run("detect", "album", *ZOO, "--json", "found.json")
+    assert {row["image"] for row in records()} == ({"album/a.png", "album/b.PNG"} if results else {"earlier"})
+    assert len(files_in("runs")) == results
+
+
+def test_a_missing_source_costs_only_itself(run, album, monkeypatch, detector):
+    assert [len(list(detector.stream([album / "gone.jpg", album], (errors := []).append))), len(errors)] == [3, 1]
+    stream = yc.Detector.stream
+    monkeypatch.setattr(yc.Detector, "stream", lambda *arguments: (album / "b.PNG").unlink() or stream(*arguments))
+    status, _, err = run("detect", "gone.jpg", "album", *ZOO, "--json", "found.json")
+    assert (status, err.count("no such file"), "2 of 4 inputs" in err) == (1, 2, True)
+    assert {row["image"] for row in records()} == {"album/a.png", "album/sub/ç.png"}
+
+
+def test_a_full_disk_costs_only_the_files_that_do_not_fit(run, album, photo):
+    write_clip(Path("a clip.avi"), [np.roll(photo, 7 * shift, axis=0) // 2 + shift for shift in range(60)], "mjpeg")
+    write_photo(album / "b.PNG", np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8))
+    with files_limited_to(30_000):
+        status, out, err = run(
+            "detect", "a clip.avi", "album", *ZOO, "--out", "out", "--max-det", 1, "--json", "found.json"
+        )
+    assert (status, "2 outputs could not be written" in err, "the rest is saved" in out) == (1, True, True)
+    assert "out/a clip.mp4: cannot be written (File too large)" in err
+    assert set(files_in("out")) == {"a clip.mp4", "a.png", "ç.png"}
+    assert next(read_frames(Path("out/a clip.mp4"))).image.shape == photo.shape
+    assert len(records()) == 63
+
+
+def test_json_that_cannot_be_written_does_not_cost_the_pictures(run, album):
+    if not Path("/dev/full").exists():
+        pytest.skip("the system has no device that is always full")
+    status, _, err = run("detect", "album", *ZOO, "--out", "out", "--json", "/dev/full")
+    assert (status, err.count("/dev/full: cannot be written"), len(files_in("out"))) == (1, 1, 3)
+
+
+def test_json_goes_through_a_link_into_a_pipe_or_to_stdout(run, album):
+    detect = ("detect", "album/a.png", *ZOO, "--no-pictures", "--json")
+    Path("link").symlink_to("found.json")
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        assert run(*detect, "link")[0] == run(*detect, "pipe")[0] == 0
+        status, out, err = run(*detect, "-")
+        assert json.loads(out) == json.load(pipe) == records() != []
+    assert (status, "a.png" in err, Path("link").is_symlink(), Path("pipe").is_fifo()) == (0, True, True, True)
+    assert sorted(path.name for path in Path().iterdir()) == ["album", "found.json", "link", "pipe"]
 
 
 def test_names_stay_text(run, album):

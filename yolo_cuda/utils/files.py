@@ -132,3 +132,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def is_stream(path: Path) -> bool:
     """Whether this is a pipe, a device or a descriptor such as /dev/stdout, which others may hold open."""
     return path.exists() and not path.is_dir() and (not path.is_file() or path.parent in _DESCRIPTOR_FOLDERS)
+
+
+def write_error(path: PathLike, error: Exception) -> InputError:
+    """Names the file that could not be written, which the error of a full disk does not."""
+    return InputError(f"{path}: cannot be written ({getattr(error, 'strerror', None) or error})")
