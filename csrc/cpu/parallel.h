@@ -2,10 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
-#include <exception>
-#include <mutex>
-#include <thread>
 
 #include "calls/backend.h"
 
@@ -17,6 +13,11 @@
 #endif
 
 namespace yolo {
+
+enum class InstructionSet { kBaseline, kAvx2, kAvx512 };
+
+// What the processor has, unless torch's own ATEN_CPU_CAPABILITY asks for less. It is fixed for the life of a process.
+InstructionSet widest_instruction_set();
 
 // `flatten` inlines the whole body, which compiles it once for each instruction set. All give the same bits, because
 // no operation is reordered or fused.
@@ -37,21 +38,25 @@ __attribute__((flatten, target("avx512f,avx512bw,avx512dq,avx512vl,fma,bmi2"))) 
 }
 #endif
 
-// Runs `body` with the widest vectors that the processor has. float64 is for checking, and not worth the build time.
+// Runs `body(width)` with the widest vectors that the processor has. `width` is their number of floats, as a constant.
+template <class Body>
+void vectorised_with_width(const Body& body) {
+#ifdef __x86_64__
+  const InstructionSet widest = widest_instruction_set();
+  if (widest == InstructionSet::kAvx512) return run_avx512([&] { body(std::integral_constant<int, 16>()); });
+  if (widest == InstructionSet::kAvx2) return run_avx2([&] { body(std::integral_constant<int, 8>()); });
+#endif
+  run_baseline([&] { body(std::integral_constant<int, 4>()); });
+}
+
+// The same for a body that need not know the width. float64 is for checking, and not worth the build time.
 template <class Real, class Body>
 void vectorised(const Body& body) {
-#ifdef __x86_64__
   if constexpr (std::is_same_v<Real, float>) {
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl")) {
-      return run_avx512(body);
-    }
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2")) {
-      return run_avx2(body);
-    }
+    vectorised_with_width([&](auto) { body(); });
+  } else {
+    run_baseline(body);
   }
-#endif
-  run_baseline(body);
 }
 
 // A loop that branches does not vectorise. In these two copies of `loop`, the compiler knows `option` and drops the
@@ -62,37 +67,7 @@ YC_INLINE void specialised_on(bool option, const Loop& loop) {
 }
 
 // Calls `task(index)` for each index below `count`. A thread is worth waking for `grain` tasks.
-inline void parallel_for(const Cpu& cpu, int64_t count, int64_t grain, const std::function<void(int64_t)>& task) {
-  if (cpu.threads == 1 || count < 2 * grain) {
-    for (int64_t index = 0; index < count; ++index) task(index);
-    return;
-  }
-  const int64_t share = std::max(grain, count / (4 * cpu.threads));
-  std::atomic<int64_t> next = 0;
-  std::exception_ptr failure;
-  std::once_flag failed;
-  const auto work = [&] {
-    try {
-      for (int64_t first; (first = next.fetch_add(share)) < count;) {
-        for (int64_t index = first; index < std::min(first + share, count); ++index) task(index);
-      }
-    } catch (...) {
-      std::call_once(failed, [&] { failure = std::current_exception(); });
-    }
-  };
-#ifdef _OPENMP
-  // These are torch's own threads. A second pool would fight them for cores while they spin between operations, and a
-  // team of another size would make libgomp restart them.
-#pragma omp parallel num_threads(cpu.threads)
-  work();
-#else
-  std::vector<std::thread> helpers;
-  for (int64_t helper = 1; helper < std::min<int64_t>(cpu.threads, count / grain); ++helper) helpers.emplace_back(work);
-  work();
-  for (std::thread& helper : helpers) helper.join();
-#endif
-  if (failure) std::rethrow_exception(failure);
-}
+void parallel_for(const Cpu& cpu, int64_t count, int64_t grain, const std::function<void(int64_t)>& task);
 
 // Sums in a fixed order that vectorises.
 template <class Real>

@@ -1,6 +1,6 @@
 // Post-processing, an image to a task. Candidates are sorted a growing chunk at a time, since few are ever reached.
 #include "core/suppression/candidates.h"
-#include "cpu/kept_boxes.h"
+#include "cpu/suppressor.h"
 #include "cpu/tile.h"
 
 namespace yolo {
@@ -11,7 +11,7 @@ YC_INLINE void apply_sigmoid(Real* values, int count) {
   for (int index = 0; index < count; ++index) values[index] = sigmoid(values[index]);
 }
 
-template <class T, class Real = RealOf<T>, class Key = typename Ranking<Real>::Key>
+template <class T, class Real = RealOf<T>, class Key = KeyOf<Real>>
 class Collector {
  public:
   explicit Collector(const Predictions<T>& input)
@@ -23,7 +23,7 @@ class Collector {
     const Head<T>& head = input_.heads.head[index];
     bounds_.resize(head.rows);
     Real* bounds = bounds_.data();
-    input_.has_objectness ? read_objectness(image, index, bounds) : find_best_classes(image, head, bounds);
+    input_.heads.has_objectness ? read_objectness(image, index, bounds) : find_best_classes(image, head, bounds);
     const Real threshold = input_.threshold;
     for (int first = 0; first < head.rows; first += kScanRows) {
       const int end = at_most(first + kScanRows, head.rows);
@@ -32,7 +32,7 @@ class Collector {
       for (int row = first; passing > 0; ++row) {
         if (!(bounds[row] > threshold)) continue;
         --passing;
-        add_row({image, index, head.cell(row)}, head.first_row + row, input_.has_objectness ? bounds[row] : 1);
+        add_row({image, index, head.cell(row)}, head.first_row + row, input_.heads.has_objectness ? bounds[row] : 1);
       }
     }
   }
@@ -53,7 +53,8 @@ class Collector {
     const int rows = head.rows;
     std::fill_n(out, rows, Real(head.view.column_stride == 1 ? -INFINITY : INFINITY));
     for (int label = 0; label < input_.heads.classes && head.view.column_stride == 1; ++label) {
-      const T* values = head.view.data + head.view.offset(image, {}) + (kObjectness + label) * head.view.channel_stride;
+      const T* values =
+          head.view.data + head.view.offset(image, {}) + (kBoxChannels + label) * head.view.channel_stride;
       YC_SIMD for (int row = 0; row < rows; ++row) out[row] = greater(widen(values[row]), out[row]);
     }
   }
@@ -63,7 +64,7 @@ class Collector {
     const Real threshold = input_.threshold;
     const T* stored = stored_.data();
     Real* scores = scores_.data();
-    read_channels(input_.heads.logits(at), input_.first_class(), classes, stored_.data());
+    read_channels(input_.heads.logits(at), input_.heads.first_class(), classes, stored_.data());
     YC_SIMD for (int label = 0; label < classes; ++label) scores[label] = widen(stored[label]);
     if (input_.raw) apply_sigmoid(scores, classes);
     // The smallest ranking bits are the best score's, or NaN's.
@@ -74,7 +75,7 @@ class Collector {
       best = at_most(best, Ranking<Real>::falling(scores[label]));
       passing += scores[label] > threshold;
     }
-    if (passing == 0 || !input_.has_box(at)) return;
+    if (passing == 0) return;
 
     if (input_.multi_label) {
       for (int label = 0; passing > 0; ++label) {
@@ -104,42 +105,55 @@ __attribute__((noinline)) void sort_best(Key* begin, Key* middle, Key* end) {
   std::sort(begin, middle);
 }
 
-template <class T, class Real, class Key>
-YC_INLINE int select(const Predictions<T>& input, const Selection<Real>& output, int image, std::vector<Key>& keys) {
+// Returns how many detections it wrote. `box_of(row)` hides the input's type, which saves template instances.
+template <class Real, class Overlap>
+int select(const Selection<Real>& output, const Overlap& overlap, int image, std::vector<KeyOf<Real>>& keys,
+           const std::function<Coordinates<Real>(int)>& box_of) {
   const int64_t considered = at_most<int64_t>(keys.size(), output.max_candidates);
-  std::vector<KeptBoxes<Real>> groups(output.agnostic ? 1 : input.heads.classes);
+  std::vector<Suppressor<Overlap>> groups(output.agnostic ? 1 : output.classes.value);
   int kept = 0;
-  for (int64_t next = 0, sorted = 0; next < considered && kept < output.max_detections; ++next) {
-    if (next == sorted) {
-      sorted = at_most(4 * sorted + 512, considered);
-      sort_best(keys.data() + next, keys.data() + sorted, keys.data() + keys.size());
+  vectorised<Real>([&] {
+    for (int64_t next = 0, sorted = 0; next < considered && kept < output.max_detections; ++next) {
+      if (next == sorted) {
+        sorted = at_most(4 * sorted + 512, considered);
+        sort_best(keys.data() + next, keys.data() + sorted, keys.data() + keys.size());
+      }
+      const Candidate<Real> candidate = output.candidate_of(keys[next]);
+      const Coordinates<Real> box = box_of(candidate.row);
+      if (!box.has_nan() && groups[output.group_of(candidate)].offer(overlap, box)) {
+        output.write(image, kept++, candidate, box);
+      }
     }
-    const Detection<Real> detection = detection_of(input, image, keys[next]);
-    if (groups[output.agnostic ? 0 : detection.label].offer(detection.box, output.iou_threshold)) {
-      output.write(image, kept++, detection);
-    }
-  }
+  });
   return kept;
 }
 
 template <class T, class Real>
-void process_image(const Predictions<T>& input, const Selection<Real>& output, int image) {
+void process_image(const Predictions<T>& input, const Selection<Real>& output, const OverlapOptions& overlap_options,
+                   int image) {
   Collector<T> collector(input);
-  int kept = 0;
   vectorised<Real>([&] {
     for (int head = 0; head < input.heads.count; ++head) collector.add_head(image, head);
-    kept = select(input, output, image, collector.keys);
+  });
+  const auto box_of = [&](int row) { return input.coordinates(input.heads.place(image, row)); };
+  const int kept = visit_overlap<Real>(overlap_options, [&](const auto& overlap) {
+    return select<Real>(output, overlap, image, collector.keys, box_of);
   });
   output.counts[image] = kept;
-  for (; kept < output.max_detections; ++kept) output.write(image, kept, Detection<Real>::padding());
+  for (int position = kept; position < output.max_detections; ++position) output.write_padding(image, position);
+}
+
+template <class Call>
+void process_batch(const Cpu& cpu, const Call& call) {
+  visit_predictions(cpu, call, [&](const auto& input, const auto& output) {
+    parallel_for(cpu, input.heads.batch, 1,
+                 [&](int64_t image) { process_image(input, output, call.options.overlap, int(image)); });
+  });
 }
 
 }  // namespace
 
-void postprocess(const Cpu& cpu, const PostprocessCall& call) {
-  visit_predictions(cpu, call, [&](const auto& input, const auto& output) {
-    parallel_for(cpu, input.heads.batch, 1, [&](int64_t image) { process_image(input, output, int(image)); });
-  });
-}
+void postprocess(const Cpu& cpu, const PostprocessCall& call) { process_batch(cpu, call); }
+void select_rows(const Cpu& cpu, const SelectRowsCall& call) { process_batch(cpu, call); }
 
 }  // namespace yolo

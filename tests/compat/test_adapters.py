@@ -5,9 +5,10 @@ import torch
 
 import yolo_cuda as yc
 from tests.cases import DTYPES, make_heads, make_targets, pytorchyolo_model, small_spec, yolov5_model
+from tests.rotated_cases import make_rotated_prediction
 from yolo_cuda.common.loss_options import RatioRecipe
 from yolo_cuda.compat import pytorchyolo, ultralytics, yolov5
-from yolo_cuda.reference.suppression import select
+from yolo_cuda.reference.suppression import nms_rotated, select
 
 SPEC = small_spec(4)
 
@@ -56,6 +57,42 @@ def test_dtypes_and_mask_coefficients(device, dtype):
         assert torch.equal(found[image][:, 6:], scaled[wanted.indices[image, :count]])
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize(("classes", "dtype"), [(1, torch.float32), (35, torch.float32), (70, torch.float64)])
+def test_class_counts_without_objectness(device, classes, dtype, multi_label):
+    spec = small_spec(classes)
+    rows = yc.reference.decode(make_heads(spec, 1, (32, 32)), spec).to(device, dtype)
+    wanted = expected(rows, 0.4, multi_label=multi_label).to_list()
+    for prediction in (without_objectness(rows), without_objectness(rows).mT.contiguous().mT):
+        assert_same(ultralytics.non_max_suppression(prediction, 0.4, multi_label=multi_label), wanted)
+
+
+@pytest.mark.parametrize(("max_nms", "max_det"), [(30000, 2000), (1100, 2000), (30000, 20)])
+def test_rotated_rows(device, max_nms, max_det):
+    prediction = make_rotated_prediction(1, 500, 3)
+    options = {"nc": 3, "multi_label": True, "max_nms": max_nms, "max_det": max_det, "return_idxs": True}
+    found, indices = ultralytics.non_max_suppression(prediction.to(device), 0.0, 0.6, rotated=True, **options)
+    rows = prediction[0].T
+    scores, order = rows[:, 4:7].flatten().sort(descending=True)
+    row, label = order[:max_nms] // 3, order[:max_nms] % 3
+    wanted = torch.cat((rows[row, :4], scores[:max_nms, None], label[:, None], rows[row, 7:]), dim=1)[
+        scores[:max_nms] > 0
+    ]
+    keep = nms_rotated(wanted[:, [0, 1, 2, 3, 6]], wanted[:, 4], 0.6, wanted[:, 5])[:max_det]
+    assert_same(found, [wanted[keep]])
+    assert_same(indices, [row[keep]])
+
+
+def test_gradients_reach_the_rows_of_detections(device):
+    rows = torch.tensor([[[torch.nan] * 8, [10, 20, 4, 6, 0.5, 0.1, 0.8, 3], [10, 20, 4, 6, 0.5, 0.1, 0.6, 3]]])
+    rows = rows.to(device).requires_grad_()
+    (found,) = yc.non_max_suppression(rows, nm=1)
+    assert torch.equal(found, yc.non_max_suppression(rows.detach(), nm=1)[0])
+    (found * torch.arange(1.0, 8, device=device)).sum().backward()
+    wanted = [[0.0] * 8, [1 + 3, 2 + 4, (3 - 1) / 2, (4 - 2) / 2, 5 * 0.8 + 7 * 3, 0, 5 * 0.5, 7 * 0.5], [0] * 8]
+    torch.testing.assert_close(rows.grad[0].cpu(), torch.tensor(wanted))
+
+
 def test_known_labels_come_first(device):
     labels = [torch.zeros(0, 5, device=device), torch.tensor([[2.0, 20, 30, 10, 8]], device=device)]
     rows = make_rows(device)
@@ -93,7 +130,7 @@ def test_end_to_end_rows_are_only_filtered(real_device):
 
 
 def test_refusals():
-    with pytest.raises(NotImplementedError, match="rotated"):
+    with pytest.raises(ValueError, match="no channel for an angle"):
         ultralytics.non_max_suppression(torch.zeros(1, 8, 20), rotated=True)
     with pytest.raises(ValueError, match=r"prediction has shape \[20, 85\]"):
         yc.non_max_suppression(torch.zeros(20, 85))

@@ -10,6 +10,7 @@ import yaml
 import yolo_cuda as yc
 from tests import peers
 from tests.cases import YOLOV5_HYP, make_heads, make_targets, pytorchyolo_model, small_spec, yolov5_model
+from tests.rotated_cases import load_ultralytics, make_rotated_prediction
 from yolo_cuda.compat import pytorchyolo, ultralytics, yolov5
 
 HYPS = [
@@ -138,3 +139,40 @@ def test_other_nms_forms(device):
     options = {"end2end": True, "classes": [0, 2], "max_det": 50}
     theirs = peers.load("ultralytics").non_max_suppression(rows.clone(), **options)
     assert_same(ultralytics.non_max_suppression(rows.to(device), **options), theirs)
+
+
+@pytest.fixture(scope="module")
+def original_nms():
+    return load_ultralytics().non_max_suppression
+
+
+@pytest.mark.parametrize("options", NMS_OPTIONS, ids=str)
+def test_rotated_nms(device, original_nms, options):
+    prediction, options = make_rotated_prediction(2, 400, 5), options | {"nc": 5, "rotated": True, "return_idxs": True}
+    theirs = original_nms(prediction, **options)
+    ours = ultralytics.non_max_suppression(prediction.to(device), **options)
+    assert_same(ours[0], theirs[0])
+    assert_same(ours[1], theirs[1])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_ultralytics_nms_in_half_precision(device, original_nms, dtype):
+    """The original rounds corners and the threshold, which some scores then equal."""
+    spec = small_spec(20)
+    prediction = yc.reference.decode(make_heads(spec), spec).mT.contiguous().to(dtype)
+    prediction[:, 4:] /= 2
+    prediction[:, 4:, ::5] = 0.3
+    options = {"conf_thres": 0.3, "agnostic": True, "max_det": 400}
+    theirs = original_nms(prediction.clone(), **options)
+    assert_same(ultralytics.non_max_suppression(prediction.to(device), **options), theirs)
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_gradients_through_nms(real_device, original_nms, rotated):
+    rows = nms_case(1, extras=1).mT.requires_grad_()
+    ours = ultralytics.non_max_suppression(rows.to(real_device), nc=6, rotated=rotated)
+    theirs = original_nms(rows, nc=6, rotated=rotated)
+    assert_same(ours, theirs)
+    upstream = torch.randn_like(torch.cat(theirs))
+    grads = [torch.autograd.grad(torch.cat(found).cpu(), rows, upstream) for found in (ours, theirs)]
+    torch.testing.assert_close(*grads)

@@ -134,12 +134,10 @@ def flat(operator, *arguments):
 
 
 def test_opcheck(hardware):
-    ops = torch.ops.yolo_cuda
     heads, targets = make_heads(SPEC, device=hardware, layout="channels_last"), make_targets(SPEC, 5, 2, hardware)
     rows, one = yc.decode(heads, SPEC), torch.ones((), device=hardware)
     best_anchor = (heads, targets, SPEC, yc.YoloLoss(SPEC)._recipe())
     ratio = (heads, targets, yolov5_model(SPEC, hardware).model[0].anchors, 3, yc.compat.pytorchyolo.RECIPE)
-    selection = (0.25, 0.45, False, False, [0, 1])
     cases = [
         flat(decoding._decode, heads, SPEC),
         flat(decoding._decode_backward, heads, SPEC, rows),
@@ -148,9 +146,6 @@ def test_opcheck(hardware):
         flat(loss._yolo_loss_backward, *best_anchor, one, None, one, None, loss._yolo_loss(*best_anchor)[-1]),
         flat(loss._ratio_loss, *ratio),
         flat(loss._ratio_loss_backward, *ratio, one[None], loss._ratio_loss(*ratio)[-1]),
-        (ops.nms, *make_boxes(50, device=hardware), None, 0.5),
-        (ops.postprocess, heads, SPEC.literal, 10, *selection),
-        (ops.select_rows, rows, 3, True, 10, 30000, *selection),
     ]
     for op, *arguments in cases:
         assert set(torch.library.opcheck(op.default, tuple(arguments)).values()) == {"SUCCESS"}

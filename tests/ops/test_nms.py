@@ -111,3 +111,58 @@ def test_a_million_boxes(real_device):
     low, scores = torch.cat((sites, sites + 1)), torch.randperm(1_000_000).float()
     keep = yc.nms(torch.cat((low, low + 10), dim=1).to(real_device), scores.to(real_device), 0.5)
     assert torch.equal(scores[keep.cpu()], scores.view(2, -1).amax(0).sort(descending=True).values)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.05, 0.25, 0.75])
+def test_boxes_of_all_sizes_in_places_far_apart(real_device, threshold):
+    boxes, scores = make_boxes(6000)
+    scale = 10.0 ** torch.tensor([-19, -2, -1, -0.5, 0, 0, 0.5, 1, 3, 15]).repeat(600)[:, None]
+    boxes = boxes * scale
+    boxes[::7] -= 1e5 * scale[::7]
+    boxes[::5, 1::2] /= 30
+    check_nms(boxes, scores, real_device, threshold)
+
+
+def test_far_boxes_and_mixed_sizes_stay_quick(real_device):
+    """Three lattices of boxes that all survive. Comparing every pair would take minutes."""
+    low = torch.cartesian_prod(torch.arange(500.0), torch.arange(300.0)) * 2
+    lattice = torch.cat((low, low + 1), dim=1)
+    boxes = torch.cat((lattice, lattice + 1e6, lattice * 100)).to(real_device)
+    assert len(yc.nms(boxes, torch.rand(len(boxes)).to(real_device), 0.5)) == len(boxes)
+
+
+@pytest.mark.parametrize(("beta", "diou"), [(1.0, 0.6 - 4 / 164), (0.6, 0.6 - (4 / 164) ** 0.6)])
+def test_diou_of_a_known_pair(device, beta, diou):
+    """The IoU is 0.6, the centres lie 2 apart, and the hull is 10 by 8. The third box shares the first one's centre."""
+    boxes = torch.tensor([[0.0, 0, 8, 8], [2, 0, 10, 8], [0, 1, 8, 7]], device=device)
+    scores = torch.tensor([0.9, 0.8, 0.7], device=device)
+    for module in (yc, yc.reference):
+        assert module.nms(boxes, scores, diou + 1e-5, diou_beta=beta).tolist() == [0, 1]
+        assert module.nms(boxes, scores, diou - 1e-5, diou_beta=beta).tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("count", "dtype", "threshold"),
+    [(500, torch.float64, -0.25), (900, torch.float32, 0.2), (4200, torch.float32, 0.1)],
+)
+def test_diou(device, count, dtype, threshold):
+    boxes, scores = make_boxes(count)
+    boxes, idxs = boxes.to(dtype), torch.randint(2, (count,))
+    keep = yc.batched_nms(boxes.to(device), scores.to(device), idxs.to(device), threshold, diou_beta=0.6).tolist()
+    assert keep == yc.reference.batched_nms(boxes, scores, idxs, threshold, diou_beta=0.6).tolist()
+    assert len(keep) > len(yc.batched_nms(boxes.to(device), scores.to(device), idxs.to(device), threshold))
+
+
+@pytest.mark.parametrize("beta", [0, -1, torch.inf, torch.nan])
+def test_bad_diou_beta(beta):
+    for module in (yc, yc.reference):
+        with pytest.raises(ValueError, match="diou_beta must be a positive number"):
+            module.nms(*make_boxes(3), 0.5, diou_beta=beta)
+
+
+@pytest.mark.parametrize(("count", "launches"), [(1024, 1), (1025, 5)])
+def test_launches_and_the_one_sync(pretend_gpu, count, launches):
+    boxes, scores = make_boxes(count, device=pretend_gpu.device)
+    with pretend_gpu.counting() as counts:
+        yc.nms(boxes, scores, 0.5)
+    assert (counts.operations.total(), counts.syncs.total()) == (launches, 1)

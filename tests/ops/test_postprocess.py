@@ -6,9 +6,19 @@ from tests.cases import DTYPES, GOLDEN, LAYOUTS, load_golden, make_heads, small_
 from yolo_cuda.reference.suppression import select
 
 
-def check(heads, spec, conf_thres=0.25, iou_thres=0.45, max_det=300, multi_label=False, agnostic=False, classes=None):
+def check(
+    heads,
+    spec,
+    conf_thres=0.25,
+    iou_thres=0.45,
+    max_det=300,
+    multi_label=False,
+    agnostic=False,
+    classes=None,
+    diou_beta=None,
+):
     """Bit for bit against the reference on the same decoded rows, so that no near-tie can differ."""
-    options = (conf_thres, iou_thres, max_det, multi_label, agnostic, classes)
+    options = (conf_thres, iou_thres, max_det, multi_label, agnostic, classes, diou_beta)
     found = yc.postprocess(heads, spec, *options)
     expected = select(yc.decode(heads, spec).cpu(), *options)
     torch.testing.assert_close([field.cpu() for field in found], list(expected), rtol=0, atol=0)
@@ -37,12 +47,24 @@ def test_layouts_and_dtypes(device, dtype, layout):
         {"max_det": 5000, "iou_thres": 1.0},
         {"conf_thres": 1.0},
         {"iou_thres": 0.0},
+        {"iou_thres": 0.1, "diou_beta": 0.6},
+        {"iou_thres": 0.1, "diou_beta": 1.0, "multi_label": True, "agnostic": True, "conf_thres": 0.05},
     ],
     ids=str,
 )
 def test_options(device, options):
     spec = small_spec(5, scale_xy=2.0, wh="square")
     check(make_heads(spec, device=device), spec, **options)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("classes", [8, 9, 17, 64, 80, 129, 257])
+def test_class_counts_around_team_sizes(device, classes, multi_label):
+    """Whole-number logits tie across the lanes that share a row."""
+    spec = yc.HeadSpec([[(9, 9)], [(4, 4)]], [8, 4], classes)
+    heads = [head.round() for head in make_heads(spec, 1, (24, 24), device, scale=1.5)]
+    heads[1][0, -1, 0] = torch.nan
+    assert check(heads, spec, 0.55, max_det=60, multi_label=multi_label).counts > 5
 
 
 @pytest.mark.parametrize("name", GOLDEN)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from yolo_cuda.common.checks import check_float_tensor, real_dtype
+from yolo_cuda.ops.postprocessing import gather_rows as gather_rows
 
 
 def first_prediction(prediction: Tensor | Sequence[Any], expected_shape: str) -> Tensor:
@@ -16,12 +17,6 @@ def first_prediction(prediction: Tensor | Sequence[Any], expected_shape: str) ->
     if rows.dim() != 3:
         raise ValueError(f"prediction has shape {list(rows.shape)}, expected {expected_shape}")
     return rows
-
-
-def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
-    """`[B, n, channels]`: the row of each detection, and the first row for padding."""
-    picked = rows.detach().gather(1, indices.clamp(min=0).unsqueeze(2).expand(-1, -1, rows.shape[2]))
-    return picked.to(real_dtype(rows.dtype))
 
 
 def with_labels(rows: Tensor, labels: Sequence[Tensor] | None, num_classes: int, first_class: int) -> Tensor:
@@ -37,7 +32,7 @@ def with_labels(rows: Tensor, labels: Sequence[Tensor] | None, num_classes: int,
             room[:count, :4] = known[:, 1:5]
             room[:count, 4:first_class] = 1
             room[:count, first_class : first_class + num_classes] = known[:, :1].to(all_classes) == all_classes
-    return torch.cat((rows.detach(), added), dim=1)
+    return torch.cat((rows, added), dim=1)
 
 
 def unwrapped(model: Any) -> Any:

@@ -1,34 +1,123 @@
-"""Greedy non-maximum suppression of boxes."""
+"""Non-maximum suppression of boxes."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from yolo_cuda.common.checks import check_boxes, check_one_per_box
-from yolo_cuda.ops import native
+from yolo_cuda.common.suppression import (
+    ROTATED,
+    UPRIGHT,
+    check_idxs_given,
+    check_probiou_threshold,
+    checked_boxes,
+    checked_diou_beta,
+    holds_no_boxes,
+)
+from yolo_cuda.ops import native, nms_onnx
+from yolo_cuda.utils.torch_internals import is_recording
+
+_ARGUMENTS = "Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold"
 
 
-def _empty_keep(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
+def _empty_keep(boxes: Tensor, *_: Any) -> Tensor:
     return boxes.new_empty((torch.library.get_ctx().new_dynamic_size(),), dtype=torch.int64)
 
 
-@native.operator("nms(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold) -> Tensor", _empty_keep)
-def _nms(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
+def _run(
+    kernel: Any, columns: tuple[str, ...], boxes: Tensor, scores: Tensor, idxs: Tensor | None, **options: Any
+) -> Tensor:
+    """TorchScript calls an operator without the Python around it, so the checks are here."""
+    if holds_no_boxes(boxes):
+        return torch.empty(0, dtype=torch.int64, device=boxes.device)
+    boxes, scores, idxs = checked_boxes(boxes, scores, idxs, columns)
     keep = torch.empty_like(scores, dtype=torch.int64)
-    labels = None if labels is None else labels.contiguous()
-    return keep.resize_(native.lib.nms(native.where(boxes), boxes, scores, labels, iou_threshold, keep))
+    return keep.resize_(kernel(native.where(boxes), boxes, scores, idxs, keep, **options))
 
 
-def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """As `torchvision.ops.nms`: the indices of the kept `[N, 4]` xyxy boxes, by falling score. Syncs once."""
-    check_boxes(boxes, scores)
-    return _nms(boxes, scores, None, float(iou_threshold))
+@native.operator(f"nms_kernel({_ARGUMENTS}, float? diou_beta) -> Tensor", _empty_keep)
+def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, diou_beta: float | None) -> Tensor:
+    diou_beta = checked_diou_beta(diou_beta)
+    return _run(native.lib.nms, UPRIGHT, boxes, scores, idxs, iou_threshold=iou_threshold, diou_beta=diou_beta)
 
 
-def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    """As `torchvision.ops.batched_nms`: `nms` in which only boxes with equal `idxs` suppress each other."""
-    check_boxes(boxes, scores)
-    check_one_per_box("idxs", idxs, boxes)
-    if idxs.dtype is not torch.int64:
-        # Equal floats have equal bits, once adding zero has turned -0.0 into 0.0.
-        idxs = (idxs.detach().double() + 0.0).view(torch.int64) if idxs.is_floating_point() else idxs.long()
-    return _nms(boxes, scores, idxs, float(iou_threshold))
+@native.operator(f"nms_rotated({_ARGUMENTS}) -> Tensor", _empty_keep)
+def _nms_rotated(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
+    check_probiou_threshold(iou_threshold)
+    return _run(native.lib.nms_rotated, ROTATED, boxes, scores, idxs, iou_threshold=iou_threshold)
+
+
+def _nms_or_onnx(*arguments: Any) -> Tensor:
+    # The TorchScript-based exporter stops recording within an operator, and needs its true result.
+    to_onnx = torch.onnx.is_in_onnx_export() and is_recording()
+    return nms_onnx.decomposed(*arguments) if to_onnx else _nms(*arguments)
+
+
+# Graphs record this composite operator, so one that was captured earlier can still be exported to ONNX.
+_library = torch.library.Library("yolo_cuda", "FRAGMENT")
+_library.define(f"nms({_ARGUMENTS}, float? diou_beta) -> Tensor")
+_library.impl("nms", _nms_or_onnx, "CompositeImplicitAutograd")
+torch.onnx.register_custom_op_symbolic("yolo_cuda::nms", nms_onnx.symbolic, nms_onnx.OLDEST_OPSET)
+
+
+def _nms_from_python(*arguments: Any) -> Tensor:
+    if not is_recording():
+        return _nms(*arguments)
+    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+        return nms_onnx.decomposed(*arguments)
+    return torch.ops.yolo_cuda.nms(*arguments)
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, diou_beta: float | None = None) -> Tensor:
+    """Greedy non-maximum suppression, as `torchvision.ops.nms`. Syncs once.
+
+    Args:
+        boxes: `[N, 4]` of x1, y1, x2, y2, in any floating-point type or quantised.
+        scores: `[N]`.
+        iou_threshold: A box is dropped if its IoU with a better, kept box is above this.
+        diou_beta: For Darknet's DIoU-NMS, `(centre distance² / hull diagonal²) ** diou_beta` is taken off each IoU.
+
+    Returns:
+        The int64 indices of the kept boxes by falling score, and equal scores by index.
+    """
+    if torch.jit.is_scripting():
+        return torch.ops.yolo_cuda.nms(boxes, scores, None, iou_threshold, diou_beta)
+    return _nms_from_python(boxes, scores, None, iou_threshold, diou_beta)
+
+
+def batched_nms(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, diou_beta: float | None = None
+) -> Tensor:
+    """`nms` within each class, as `torchvision.ops.batched_nms`. Syncs once.
+
+    Args:
+        boxes: `[N, 4]` of x1, y1, x2, y2, in any floating-point type or quantised.
+        scores: `[N]`.
+        idxs: `[N]` of any numbers. Only boxes with equal ones suppress each other.
+        iou_threshold: A box is dropped if its IoU with a better, kept box is above this.
+        diou_beta: For Darknet's DIoU-NMS, `(centre distance² / hull diagonal²) ** diou_beta` is taken off each IoU.
+
+    Returns:
+        The int64 indices of the kept boxes of all classes by falling score, and equal scores by index.
+    """
+    if torch.jit.is_scripting():
+        return torch.ops.yolo_cuda.nms(boxes, scores, idxs, iou_threshold, diou_beta)
+    check_idxs_given(idxs, boxes)
+    return _nms_from_python(boxes, scores, idxs, iou_threshold, diou_beta)
+
+
+def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None) -> Tensor:
+    """Non-maximum suppression of rotated boxes, as ultralytics does it, in memory linear in N. Syncs once.
+
+    Args:
+        boxes: `[N, 5]` of cx, cy, w, h and the angle in radians.
+        scores: `[N]`.
+        iou_threshold: From 0 to 1. A box is dropped if its ProbIoU with any better box, kept or not, is above this.
+        idxs: `[N]` of any numbers. If given, only boxes with equal ones suppress each other.
+
+    Returns:
+        The int64 indices of the kept boxes by falling score, and equal scores by index.
+    """
+    if torch.jit.is_scripting():
+        return torch.ops.yolo_cuda.nms_rotated(boxes, scores, idxs, iou_threshold)
+    return _nms_rotated(boxes, scores, idxs, iou_threshold)

@@ -21,10 +21,46 @@ def intersection(a: Tensor, b: Tensor) -> Tensor:
     return area((torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0))
 
 
+def hull_sides(a: Tensor, b: Tensor) -> Tensor:
+    """The width and height of the smallest box around two that are given by their corners."""
+    return torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
+
+
 def iou(a: Tensor, b: Tensor) -> Tensor:
     """Of boxes given by their corners."""
     shared = intersection(a, b)
     return shared / (area(a[..., 2:] - a[..., :2]) + area(b[..., 2:] - b[..., :2]) - shared)
+
+
+def distance_penalty(a: Tensor, b: Tensor, beta: float) -> Tensor:
+    """What Darknet's DIoU-NMS takes off the IoU of boxes given by their corners."""
+    offset = ((a[..., :2] + a[..., 2:]) - (b[..., :2] + b[..., 2:])) / 2
+    ratio = offset.square().sum(-1) / hull_sides(a, b).square().sum(-1)
+    return torch.where(ratio > 0, ratio**beta, 0)
+
+
+def probiou(a: Tensor, b: Tensor, epsilon: float = 1e-7) -> Tensor:
+    """Of rotated boxes, cx, cy, w, h, angle: 1 - the Hellinger distance of Gaussians with the boxes' moments."""
+    moments_a, moments_b = _second_moments(a), _second_moments(b)
+    moments = moments_a + moments_b
+    (xx, yy, xy), (dx, dy) = moments.unbind(-1), (a[..., :2] - b[..., :2]).unbind(-1)
+    of_centres = (xx * dy * dy + yy * dx * dx - 2 * xy * dx * dy) / (4 * (_determinant(moments) + epsilon))
+    of_each = 4 * (_determinant(moments_a).clamp(min=0) * _determinant(moments_b).clamp(min=0)).sqrt()
+    of_shapes = (_determinant(moments) / (of_each + epsilon) + epsilon).log() / 2
+    bhattacharyya = (of_centres + of_shapes).clamp(min=epsilon)
+    return 1 - (1 - (-bhattacharyya).exp() + epsilon).sqrt()
+
+
+def _second_moments(boxes: Tensor) -> Tensor:
+    """The variances in x and y and the covariance of a point that is uniform in a rotated box."""
+    along, across = (boxes[..., 2:4].square() / 12).unbind(-1)
+    cos, sin = boxes[..., 4].cos(), boxes[..., 4].sin()
+    xx, yy = along * cos.square() + across * sin.square(), along * sin.square() + across * cos.square()
+    return torch.stack((xx, yy, (along - across) * cos * sin), dim=-1)
+
+
+def _determinant(moments: Tensor) -> Tensor:
+    return moments[..., 0] * moments[..., 1] - moments[..., 2].square()
 
 
 def iou_score(kind: str, box: Tensor, truth: Tensor, epsilon: float = 0.0) -> Tensor:
@@ -38,7 +74,7 @@ def iou_score(kind: str, box: Tensor, truth: Tensor, epsilon: float = 0.0) -> Te
     overlap = shared / union
     if kind == "iou":
         return overlap
-    hull = torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
+    hull = hull_sides(a, b)
     if kind == "giou":
         return overlap - 1 + union / (area(hull) + epsilon)
     diou = overlap - box[..., :2].square().sum(-1) / (hull.square().sum(-1) + epsilon)

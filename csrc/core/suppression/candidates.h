@@ -1,34 +1,56 @@
 // Post-processing's view of its input, raw heads or decoded rows, and of its output.
+//
+// A candidate is one class of one row. Its key ranks it by score, then by row, then by class.
 #pragma once
 
+#include "core/suppression/policies.h"
 #include "core/suppression/ranking.h"
 
 namespace yolo {
 
-// Decoded rows [B, N, channels] are treated as one head with one anchor and one line, to which no function is applied.
 template <class T>
 struct Predictions {
   using Real = RealOf<T>;
 
-  Heads<T> heads;
-  bool raw, has_objectness, multi_label, filtered;
+  Heads<T> heads;  // decoded rows are one head with one anchor and one line
+  bool raw = false, round_corners = false;
+  int angle_channel = 0;  // 0 for upright boxes
+  bool multi_label, filtered;
   Real threshold;
   Table<uint32_t, 40> wanted;  // a bit for each class, if `filtered`
 
+  // `wanted_bits` must outlive this object.
+  template <class Backend>
+  Predictions(const Backend& backend, const Heads<T>& heads, const SelectionOptions& options,
+              std::vector<uint32_t>& wanted_bits)
+      : heads(heads),
+        multi_label(options.multi_label),
+        filtered(options.wanted_classes.has_value()),
+        threshold(Real(options.conf_threshold)) {
+    if (int64_t{heads.rows.value} * heads.classes > INT_MAX - 65536) {
+      throw std::invalid_argument("rows times classes is above the limit of 2,147,418,111 for one image");
+    }
+    if (!filtered) return;
+    wanted_bits.resize(ceil_div(heads.classes, 32));
+    for (const int64_t label : *options.wanted_classes) {
+      if (label >= 0 && label < heads.classes) wanted_bits[label / 32] |= 1u << label % 32;
+    }
+    wanted = {backend, wanted_bits};
+  }
+
   YC_INLINE Real probability(Real value) const { return raw ? sigmoid(value) : value; }
-  YC_INLINE int first_class() const { return has_objectness ? kFirstClass : kObjectness; }
   YC_INLINE bool wants(int label) const { return !filtered || (wanted[label / 32] >> label % 32 & 1); }
 
-  YC_INLINE Corners<Real> corners(Place at) const {
-    return corners_of(raw ? decode_box(heads, at).box : box_channels(heads.logits(at)));
+  YC_INLINE Coordinates<Real> coordinates(Place at) const {
+    const Channels<T> channels = heads.logits(at);
+    const Box<Real> box = raw ? decode_box(heads, at).box : box_channels(channels);
+    if (angle_channel) return {{box.x, box.y, box.w, box.h}, channels[angle_channel]};
+    const Corners<Real> corners = corners_of(box);
+    const auto stored = [&](Real corner) { return round_corners ? widen(narrow<T>(corner)) : corner; };
+    return {{stored(corners.x1), stored(corners.y1), stored(corners.x2), stored(corners.y2)}, 0};
   }
 
-  YC_INLINE bool has_box(Place at) const {
-    const Corners<Real> box = corners(at);
-    return box.x1 == box.x1 && box.y1 == box.y1 && box.x2 == box.x2 && box.y2 == box.y2;
-  }
-
-  YC_INLINE typename Ranking<Real>::Key key(Real score, int row, int label) const {
+  YC_INLINE KeyOf<Real> key(Real score, int row, int label) const {
     return Ranking<Real>::key(score, uint32_t(row) * uint32_t(heads.classes) + uint32_t(label));
   }
 
@@ -36,90 +58,87 @@ struct Predictions {
 };
 
 template <class Real>
-struct Detection {
-  Corners<Real> box;
+struct Candidate {
   Real score;
-  int label, row;
+  int row, label;
 
-  static YC_INLINE Detection padding() { return {{}, 0, -1, -1}; }
+  static YC_INLINE Candidate padding() { return {0, -1, -1}; }
 };
 
-template <class T, class Real = RealOf<T>>
-YC_INLINE Detection<Real> detection_of(const Predictions<T>& predictions, int image, typename Ranking<Real>::Key key) {
-  const uint32_t index = Ranking<Real>::index(key), classes = predictions.heads.classes;
-  const int row = int(index / classes);
-  return {predictions.corners(predictions.heads.place(image, row)), Ranking<Real>::score(key), int(index % classes),
-          row};
-}
-
+// Which candidates become detections, and where they go.
 template <class Real>
 struct Selection {
-  Real iou_threshold;
   bool agnostic;
-  int max_detections, max_candidates;
-  Real *boxes, *scores, *packed;
-  int64_t *labels, *indices, *counts;
+  int max_detections, max_candidates = INT_MAX;
+  Divisor classes;
+  Real *boxes = nullptr, *scores = nullptr, *packed = nullptr;  // `packed` holds boxes, scores and labels side by side
+  int64_t *labels = nullptr, *indices, *counts;
 
-  explicit Selection(const PostprocessCall& call)
-      : iou_threshold(Real(call.iou_threshold)),
-        agnostic(call.agnostic),
-        max_detections(int(call.max_detections)),
-        max_candidates(int(std::min<int64_t>(call.max_candidates, INT_MAX))),
-        boxes(call.boxes.as<Real>()),
-        scores(call.scores.as<Real>()),
-        packed(call.packed.as<Real>()),
-        labels(call.labels.as<int64_t>()),
-        indices(call.indices.as<int64_t>()),
-        counts(call.counts.as<int64_t>()) {}
+  explicit Selection(const PostprocessCall& call) : Selection(call, call.spec.classes) {
+    boxes = call.boxes.as<Real>();
+    scores = call.scores.as<Real>();
+    labels = call.labels.as<int64_t>();
+  }
 
-  YC_INLINE void write(int image, int position, const Detection<Real>& detection) const {
+  explicit Selection(const SelectRowsCall& call) : Selection(call, call.format.classes) {
+    max_candidates = call.max_candidates;
+    packed = call.detections.as<Real>();
+  }
+
+  YC_INLINE Candidate<Real> candidate_of(KeyOf<Real> key) const {
+    const int index = int(Ranking<Real>::index(key));
+    return {Ranking<Real>::score(key), classes.quotient(index), classes.remainder(index)};
+  }
+
+  // Only candidates of one group suppress each other.
+  YC_INLINE int group_of(Candidate<Real> candidate) const { return agnostic ? 0 : candidate.label; }
+
+  YC_INLINE void write(int image, int position, Candidate<Real> candidate, const Coordinates<Real>& box) const {
     const int64_t at = int64_t{image} * max_detections + position;
     Real* out = packed ? packed + 6 * at : boxes + 4 * at;
-    out[0] = detection.box.x1, out[1] = detection.box.y1, out[2] = detection.box.x2, out[3] = detection.box.y2;
+    for (int column = 0; column < 4; ++column) out[column] = box.value[column];
     if (packed) {
-      out[4] = detection.score, out[5] = Real(detection.label);
+      out[4] = candidate.score, out[5] = Real(candidate.label);
     } else {
-      scores[at] = detection.score, labels[at] = detection.label;
+      scores[at] = candidate.score, labels[at] = candidate.label;
     }
-    indices[at] = detection.row;
+    indices[at] = candidate.row;
   }
+
+  YC_INLINE void write_padding(int image, int position) const {
+    write(image, position, Candidate<Real>::padding(), {});
+  }
+
+ private:
+  template <class Call>
+  Selection(const Call& call, int class_count)
+      : agnostic(call.options.agnostic),
+        max_detections(call.options.max_detections),
+        classes(class_count),
+        indices(call.indices.template as<int64_t>()),
+        counts(call.counts.template as<int64_t>()) {}
 };
 
-inline Tensor rows_as_head(const Tensor& rows) {
-  return {rows.data,
-          rows.dtype,
-          5,
-          {rows.size[0], 1, 1, rows.size[1], rows.size[2]},
-          {rows.stride[0], 0, 0, rows.stride[1], rows.stride[2]}};
-}
-
-// Calls `visit` with the call's Predictions and Selection.
+// Both call `visit` with the call's Predictions and Selection.
 template <class Backend, class Visit>
 void visit_predictions(const Backend& backend, const PostprocessCall& call, const Visit& visit) {
-  std::vector<uint32_t> wanted;
-  if (call.wanted_classes) {
-    wanted.resize(ceil_div(call.classes, 32));
-    for (const int64_t label : *call.wanted_classes) {
-      if (label >= 0 && label < call.classes) wanted[label / 32] |= 1u << label % 32;
-    }
-  }
-  const auto with_heads = [&](const auto& heads) {
-    using T = std::remove_pointer_t<decltype(heads.head[0].view.data)>;
-    if (int64_t{heads.rows.value} * heads.classes > INT_MAX - 65536) {
-      throw std::invalid_argument("rows times classes is above the limit of 2,147,418,111 for one image");
-    }
-    visit(Predictions<T>{heads,
-                         call.spec != nullptr,
-                         call.has_objectness,
-                         call.multi_label,
-                         call.wanted_classes.has_value(),
-                         RealOf<T>(call.conf_threshold),
-                         {backend, wanted}},
-          Selection<RealOf<T>>(call));
-  };
-  if (call.spec) return visit_heads(backend, *call.spec, call.inputs, with_heads);
-  const Spec one_anchor = {{{{1.0, 1.0}}}, {1.0}, call.classes, {1.0}, false};
-  visit_heads(backend, one_anchor, {rows_as_head(call.inputs[0])}, with_heads);
+  visit_heads(backend, call.spec, call.heads, [&](const auto& heads) {
+    std::vector<uint32_t> wanted_bits;
+    Predictions input(backend, heads, call.options, wanted_bits);
+    input.raw = true;
+    visit(input, Selection<decltype(input.threshold)>(call));
+  });
+}
+
+template <class Backend, class Visit>
+void visit_predictions(const Backend& backend, const SelectRowsCall& call, const Visit& visit) {
+  visit_heads({call.rows}, {call.format.classes, call.format.has_objectness}, [&](const auto& heads) {
+    std::vector<uint32_t> wanted_bits;
+    Predictions input(backend, heads, call.options, wanted_bits);
+    input.round_corners = call.format.round_corners;
+    if (call.format.rotated) input.angle_channel = int(call.rows.size[2]) - 1;
+    visit(input, Selection<decltype(input.threshold)>(call));
+  });
 }
 
 }  // namespace yolo

@@ -1,4 +1,4 @@
-// Whether two boxes overlap enough: the one test behind NMS and the ignore mask.
+// The geometry of two upright boxes, for NMS and the ignore mask.
 #pragma once
 
 #include "core/common/decode.h"
@@ -23,14 +23,10 @@ YC_INLINE bool iou_reaches(Corners<Real> a, Real area_a, Corners<Real> b, Real a
   return shared >= threshold * (area_a + area_b - shared);
 }
 
-// Divides as torchvision does, so that an IoU next to the threshold falls on the same side.
+// False if a corner is NaN.
 template <class Real>
-YC_INLINE bool iou_exceeds(Corners<Real> a, Real area_a, Corners<Real> b, Real area_b, Real threshold) {
-  const Real shared = intersection(a, b);
-#ifdef __CUDACC__
-  if (shared == 0 && threshold >= 0) return false;  // most pairs; on the CPU the branch would cost more than it saves
-#endif
-  return shared / (area_a + area_b - shared) > threshold;
+YC_INLINE bool touch(Corners<Real> a, Corners<Real> b) {
+  return (a.x1 <= b.x2) & (b.x1 <= a.x2) & (a.y1 <= b.y2) & (b.y1 <= a.y2);
 }
 
 }  // namespace yolo

@@ -8,8 +8,12 @@ from torch import Tensor
 
 from yolo_cuda.common.checks import Classes, check_thresholds, class_list
 from yolo_cuda.common.results import strip_padding
-from yolo_cuda.compat.common import first_prediction, gather_rows, with_labels
-from yolo_cuda.ops.postprocessing import MAX_CANDIDATES, select_rows
+from yolo_cuda.common.suppression import RowFormat, is_among
+from yolo_cuda.compat.common import first_prediction, with_labels
+from yolo_cuda.ops.postprocessing import MAX_CANDIDATES, gather_rows, select_rows
+
+_UPRIGHT_ROWS = RowFormat(has_objectness=False, round_corners=True)
+_ROTATED_ROWS = RowFormat(has_objectness=False, rotated=True)
 
 
 def non_max_suppression(
@@ -31,32 +35,43 @@ def non_max_suppression(
     labels: Sequence[Tensor] = (),
     in_place: bool = True,
 ) -> list[Tensor] | tuple[list[Tensor], list[Tensor]]:
-    """`ultralytics.utils.nms.non_max_suppression`: `[n, 6+extra]` rows for each image, and their indices on request.
+    """`ultralytics.utils.nms.non_max_suppression`. Syncs once.
 
-    `prediction` is `[B, 4+nc+extra, N]`, or an end-to-end model's `[B, N, 6+extra]`, and is not modified.
-    `max_time_img` and `max_wh` have no effect: there is no time limit, and classes are not offset. Syncs once.
-    `labels` and `in_place` are for the releases that still pass them.
+    Args:
+        prediction: `[B, 4+nc+extra, N]` of cx, cy, w, h, class probabilities and extra channels; or an end-to-end
+            model's `[B, N, 6+extra]`; or a sequence that starts with either. It is not modified.
+        conf_thres: A candidate's class probability must be above this.
+        iou_thres: A candidate is dropped if its overlap with a better one of its class is above this.
+        classes: If given, the only classes that stay candidates.
+        agnostic: Whether candidates of different classes suppress each other too.
+        multi_label: Whether a row offers every class as a candidate, or only its best.
+        max_det: The most detections for one image.
+        nc: The number of classes. 0 means that there are no extra channels.
+        max_time_img: Has no effect: there is no time limit.
+        max_nms: Only this many of an image's best candidates are considered.
+        max_wh: Has no effect: classes are told apart by label, not by an offset.
+        rotated: Whether the last channel is an angle. Then the rule of `nms_rotated` applies.
+        end2end: Whether the rows are final and only need filtering, as they also are if the last axis has length 6.
+        return_idxs: Whether to return each detection's row too.
+        labels: For each image, known upright boxes to add as candidates: `[n, 5]` of class, cx, cy, w, h.
+        in_place: Has no effect. Older releases pass it, and `labels`.
+
+    Returns:
+        For each image, `[n, 6+extra]` rows of x1, y1, x2, y2 (cx, cy, w, h if rotated), score, class and the extra
+        channels. With `return_idxs`, a pair of that list and one of int64 `[n]` row indices.
     """
     source = first_prediction(prediction, "[B, 4+nc+extra, N]")
+    check_thresholds(conf_thres, iou_thres, max_det)
     if end2end or source.shape[2] == 6:
-        check_thresholds(conf_thres, iou_thres, max_det)
-        detections, indices, counts = _filter_final(source.detach(), conf_thres, max_det, class_list(classes))
-    elif rotated:
-        raise NotImplementedError("rotated boxes are not supported: keep ultralytics' own NMS for OBB models")
+        detections, indices, counts = _filter_final(source, conf_thres, max_det, class_list(classes))
     else:
+        if source.element_size() == 2:  # the original compares scores in their own type
+            conf_thres = torch.tensor(float(conf_thres), dtype=source.dtype, device="cpu").item()
         num_classes = nc or source.shape[1] - 4
-        rows = with_labels(source.transpose(1, 2), labels, num_classes, first_class=4)
+        rows = source.mT if rotated else with_labels(source.mT, labels, num_classes, first_class=4)
+        row_format = _ROTATED_ROWS if rotated else _UPRIGHT_ROWS
         detections, indices, counts = select_rows(
-            rows,
-            num_classes,
-            conf_thres,
-            iou_thres,
-            classes,
-            agnostic,
-            multi_label,
-            max_det,
-            max_nms,
-            has_objectness=False,
+            rows, num_classes, conf_thres, iou_thres, classes, agnostic, multi_label, max_det, max_nms, row_format
         )
         if rows.shape[2] > 4 + num_classes:
             detections = torch.cat((detections, gather_rows(rows[..., 4 + num_classes :], indices)), dim=2)
@@ -69,8 +84,6 @@ def _filter_final(rows: Tensor, conf_thres: float, max_det: int, classes: list[i
     """An end-to-end model's rows need no NMS: those that pass move to the front, in their order."""
     passing = rows[..., 4] > conf_thres
     if classes is not None:
-        passing &= torch.isin(
-            rows[..., 5].long(), torch.tensor(classes, dtype=torch.int64).to(rows.device, non_blocking=True)
-        )
+        passing &= is_among(rows[..., 5], classes)
     indices = passing.argsort(dim=1, descending=True, stable=True)[:, :max_det]
     return [gather_rows(rows, indices), indices, passing.sum(1).clamp(max=max_det)]
