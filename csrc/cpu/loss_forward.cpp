@@ -99,7 +99,8 @@ TaskSums tile_loss(const Recipe& recipe, Tile tile) {
   const int *chains = recipe.state.last_entry, *end = chains + first_slot + tile.count;
   const auto is_chain = [](int entry) { return entry != kNone; };
   for (const int* at = chains + first_slot; (at = std::find_if(at, end, is_chain)) != end; ++at) {
-    const MatchedLoss<Real> loss = matched_loss(recipe, int(at - chains));
+    const int slot = int(at - chains);
+    const MatchedLoss<Real> loss = matched_loss(recipe, recipe.heads.place(slot), slot, *at);
     sums.box += loss.box, sums.objectness += loss.objectness;
   }
   return sums;
@@ -133,7 +134,7 @@ void forward(const Cpu& cpu, const Recipe& recipe, const LossResults<typename Re
       objectness[head] += sums[tile].objectness;
     }
   }
-  results.write(recipe, box, objectness, classes);
+  results.write(recipe, box, objectness, classes, *recipe.state.bad_row != kNone);
 }
 
 }  // namespace

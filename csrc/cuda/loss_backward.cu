@@ -2,7 +2,7 @@
 //
 // 1. write_background, a block per 32 KB of gradient: zeroes it in 16-byte stores, then adds the saved objectness
 //    slopes while those lines are still in L2, so that each goes to memory once. It does not read the heads.
-// 2. write_matched, a warp per chain: recomputes the box and class gradients of the few matched anchors.
+// 2. write_matched: recomputes the box and class gradients of the few matched anchors, as chain.cuh deals them.
 #include "core/losses/background_gradient.h"
 #include "core/losses/loss.h"
 #include "cuda/chain.cuh"
@@ -12,39 +12,71 @@ namespace {
 
 constexpr int kThreads = 256, kWarps = kThreads / kWarp;
 
+// The saved slopes of every 256th rank from `first`. Twelve cover an objectness plane of 52 x 52 cells.
 template <class T>
-__global__ void __launch_bounds__(kThreads) write_background(const __grid_constant__ RecipeBase<T> recipe,
-                                                             const __grid_constant__ LossUpstream<RealOf<T>> upstream,
-                                                             const __grid_constant__ FlatGradients<T> flat) {
-  constexpr int kSize = Pack<T>::kSize;
+struct Slopes {
+  static constexpr int kInFlight = 12;
+  RealOf<T> value[kInFlight];
+
+  YC_DEVICE void load(const FlatHead<T>& head, const RealOf<T>* saved, int first, int end) {
+#pragma unroll
+    for (int step = 0; step < kInFlight && first + step * kThreads < end; ++step) {
+      value[step] = saved[head.slot(first + step * kThreads)];
+    }
+  }
+
+  YC_DEVICE void store(const FlatHead<T>& head, RealOf<T> scale, int first, int end) const {
+#pragma unroll
+    for (int step = 0; step < kInFlight && first + step * kThreads < end; ++step) {
+      head.data[head.objectness_element(first + step * kThreads)] = narrow<T>(value[step] * scale);
+    }
+  }
+};
+
+template <class T, class Real = RealOf<T>>
+__global__ void __launch_bounds__(kThreads)
+    write_background(const __grid_constant__ RecipeBase<T> recipe, const __grid_constant__ LossUpstream<Real> upstream,
+                     const __grid_constant__ FlatGradients<T> flat) {
   const Chunk chunk = flat[blockIdx.x];
-  const FlatHead<T>& head = flat.head[chunk.head];
+  const FlatHead<T> head = flat.head[chunk.head];
+  // The loads go first: behind the stores they would wait for a memory system that is full.
+  const int end = head.ranks_before(chunk.end);
+  int first = head.ranks_before(chunk.begin) + thread_index();
+  Slopes<T> slopes;
+  slopes.load(head, recipe.state.objectness_slope, first, end);
+
+  constexpr int kSize = Pack<T>::kSize;
   T* data = head.data + chunk.begin;  // aligned, as a new tensor is
   const int count = int(chunk.end - chunk.begin), tail = count - count % kSize;
-  for (int at = thread_index() * kSize; at < tail; at += kThreads * kSize) store_pack(data + at, Pack<T>{});
+#pragma unroll
+  for (int step = 0; step < FlatGradients<T>::kChunkElements / (kThreads * kSize); ++step) {
+    const int at = (step * kThreads + thread_index()) * kSize;
+    if (at < tail) store_pack(data + at, Pack<T>{});
+  }
   if (tail + thread_index() < count) data[tail + thread_index()] = T{};
+  __syncthreads();  // or another thread's zero could land on a slope
 
-  const RealOf<T> scale = upstream[kObjectnessPart] * recipe.objectness_scale[chunk.head];
-  const int first_rank = head.ranks_before(chunk.begin), end_rank = head.ranks_before(chunk.end);
-  __syncthreads();
-  for (int rank = first_rank + thread_index(); rank < end_rank; rank += kThreads) {
-    head.data[head.objectness_element(rank)] = narrow<T>(recipe.state.objectness_slope[head.slot(rank)] * scale);
+  while (first < end) {
+    slopes.store(head, upstream[kObjectnessPart] * recipe.objectness_scale[chunk.head], first, end);
+    first += at_most(Slopes<T>::kInFlight * kThreads, end - first);
+    slopes.load(head, recipe.state.objectness_slope, first, end);
   }
 }
 
-template <class Recipe, class T = typename Recipe::Scalar>
-__global__ void __launch_bounds__(kThreads, 2)
-    write_matched(const __grid_constant__ Recipe recipe, const __grid_constant__ LossUpstream<RealOf<T>> upstream,
+template <class Recipe, class T = typename Recipe::Scalar, class Real = RealOf<T>>
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
+    write_matched(const __grid_constant__ Recipe recipe, const __grid_constant__ LossUpstream<Real> upstream,
                   const __grid_constant__ HeadGradients<T> grads) {
-  using Real = RealOf<T>;
-  const int entry = blockIdx.x * kWarps + warp_index();
-  if (entry >= recipe.entries || !recipe.state.starts_chain(entry)) return;
-  const Place at = recipe.heads.place(recipe.state.entry_slot[entry]);
-  const Channels<T> grad = channels_at(grads.view[at.head], at.image, at.cell);
-  const Real scale = upstream[kClassPart] * recipe.class_scale(at.head);
-  for_each_class_of_lane(recipe, at, entry,
-                         [&](int label, Term<Real> term) { grad.set(kFirstClass + label, term.slope * scale); });
-  if (lane_index() == 0) set_box_channels(grad, recipe.matched_box(at, entry).slope * upstream[kBoxPart]);
+  const auto grad_at = [&](Place at) { return channels_at(grads.view[at.head], at.image, at.cell); };
+  const Real box_upstream = upstream[kBoxPart], class_upstream = upstream[kClassPart];
+  const Chain own = chain_of_lane(recipe, blockIdx.x * kWarps + warp_index(), gridDim.x * kWarps);
+  if (own.entry != kNone) {
+    const Place at = recipe.heads.place(own.slot);
+    set_box_channels(grad_at(at), recipe.matched_box(at, own.entry).slope * box_upstream);
+  }
+  for_each_class_of_lane(recipe, own, [&](Place at, int label, Term<Real> term) {
+    grad_at(at).set(kFirstClass + label, term.slope * (class_upstream * recipe.class_scale(at.head)));
+  });
 }
 
 template <class Recipe, class T = typename Recipe::Scalar>
@@ -53,7 +85,8 @@ void launch_backward(const Gpu& gpu, const Recipe& recipe, const LossUpstream<ty
   const HeadGradients<T> grads(recipe.heads, tensors);
   const FlatGradients<T> flat(recipe.heads, grads);
   launch(gpu, write_background<T>, flat.chunks, kThreads, static_cast<const RecipeBase<T>&>(recipe), upstream, flat);
-  launch(gpu, write_matched<Recipe>, ceil_div(recipe.entries, kWarps), kThreads, recipe, upstream, grads);
+  if (recipe.entries == 0) return;
+  launch(gpu, write_matched<Recipe>, count_chain_blocks(recipe.entries, kThreads), kThreads, recipe, upstream, grads);
 }
 
 }  // namespace

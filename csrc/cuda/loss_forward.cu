@@ -1,9 +1,10 @@
 // The forward pass of a loss: a memset and two launches for all heads.
 //
 // 1. match_targets, a thread per entry: checks the row, finds its slot and joins that slot's chain.
-// 2. sum_losses. Its first blocks give a warp to each chain, for the class loss. The others take a tile of anchors
-//    each, four to a thread, with the image's boxes in shared memory for the ignore mask. The last block to finish adds
-//    up the blocks' sums, in an order that does not depend on which block that is.
+// 2. sum_losses. Its first blocks take the matched anchors, as chain.cuh deals them. The others take a tile of anchors
+//    each, up to four to a thread, with the image's boxes in shared memory for the ignore mask. The last block to
+//    finish adds up the blocks' sums, in an order that does not depend on which block that is.
+//    It is bound by round trips to memory, so each step issues all its loads before it uses any.
 // Bytes: 5 channels an anchor are read, and 8 bytes of state written; all channels only where a target matched.
 #include "core/losses/loss.h"
 #include "cuda/chain.cuh"
@@ -13,13 +14,23 @@ namespace {
 
 constexpr int kThreads = 256, kWarps = kThreads / kWarp, kAnchorsPerThread = 4;
 
+// The sums of a loss: the objectness of each head, then these.
+constexpr int kBoxSum = kMaxHeads, kClassSum = kBoxSum + 1, kSums = kClassSum + 1;
+static_assert(kSums <= kWarps, "the last block gives a warp to each");
+
+template <class Real>
+struct BlockSums {
+  int chain_blocks;
+  Real* of_chains;  // [kSums, chain_blocks]
+  Real* of_tiles;   // [tiles]: the objectness of the anchors that nothing matched
+};
+
 template <class Real>
 struct LossStorage {
   alignas(16) Corners<Real> boxes[kThreads];
   Real areas[kThreads];
   int box_count;
-  Real warp_sums[kWarps][kParts];
-  double totals[kMaxHeads + 2];
+  Real warp_sums[kSums][kWarps], totals[kSums];
 };
 
 template <class Recipe>
@@ -42,168 +53,196 @@ __global__ void __launch_bounds__(kThreads, 2)
     }
   }
   if constexpr (Recipe::kCountsMatches) {
-    const int matches = __syncthreads_count(row != kNone);
+    const int matches = __syncthreads_count(row != kNone);  // a vote, which saves an atomic for each match
     if (thread_index() == 0) atomicAdd(state.head_matches + recipe.head_of(choice), matches);
   }
 }
 
+// Writes the block's sum of each value, `stride` apart.
+template <class Real, int kCount>
+YC_DEVICE void write_block_sums(const Real (&values)[kCount], Real* to, int stride) {
+  auto& warp_sums = shared<LossStorage<Real>>().warp_sums;
+#pragma unroll
+  for (int index = 0; index < kCount; ++index) {
+    const Real sum = warp_sum(values[index]);
+    if (lane_index() == 0) warp_sums[index][warp_index()] = sum;
+  }
+  __syncthreads();  // or the sums of slower warps would be read before they are written
+  if (thread_index() < kCount) {
+    Real sum = 0;
+    for (int warp = 0; warp < kWarps; ++warp) sum += warp_sums[thread_index()][warp];
+    to[thread_index() * stride] = sum;
+  }
+}
+
 template <class Recipe, class Real = typename Recipe::Real>
-YC_DEVICE Real class_loss(const Recipe& recipe, int entry) {
-  if (entry >= recipe.entries || !recipe.state.starts_chain(entry)) return 0;
-  const Place at = recipe.heads.place(recipe.state.entry_slot[entry]);
-  Real sum = 0;
-  for_each_class_of_lane(recipe, at, entry, [&](int, Term<Real> term) { sum += term.value; });
-  return sum * recipe.class_scale(at.head);
+YC_DEVICE void sum_chains(const Recipe& recipe, const BlockSums<Real>& block_sums) {
+  const Chain own = chain_of_lane(recipe, blockIdx.x * kWarps + warp_index(), block_sums.chain_blocks * kWarps);
+  Real sums[kSums] = {};
+  if (own.entry != kNone) {
+    const Place at = recipe.heads.place(own.slot);
+    const MatchedLoss<Real> loss = matched_loss(recipe, at, own.slot, own.entry);
+    sums[kBoxSum] = loss.box;
+#pragma unroll
+    for (int head = 0; head < kMaxHeads; ++head) sums[head] = head == at.head ? loss.objectness : 0;
+  }
+  for_each_class_of_lane(recipe, own, [&](Place at, int, Term<Real> term) {
+    sums[kClassSum] += term.value * recipe.class_scale(at.head);
+  });
+  write_block_sums(sums, block_sums.of_chains + blockIdx.x, block_sums.chain_blocks);
+}
+
+// The whole block skips the steps that its tile is too short for.
+template <class Visit>
+YC_DEVICE void for_each_step(Tile tile, const Visit& visit) {
+#pragma unroll
+  for (int step = 0; step < kAnchorsPerThread; ++step) {
+    if (step * kThreads < tile.count) visit(step);
+  }
+}
+
+// Threads past the end repeat the last row, so that no load waits behind a divergent branch.
+YC_DEVICE int row_of_step(Tile tile, int step) {
+  return tile.first + at_most(step * kThreads + thread_index(), tile.count - 1);
 }
 
 // Returns a bit for each of the thread's anchors whose prediction overlaps one of the image's boxes enough.
-template <class Recipe, class Real = typename Recipe::Real>
-YC_DEVICE unsigned ignore_mask(const Recipe& recipe, Tile tile, const int (&rows)[kAnchorsPerThread]) {
+template <class Recipe, class T = typename Recipe::Scalar, class Real = RealOf<T>>
+YC_DEVICE unsigned ignore_mask(const Recipe& recipe, Tile tile, T (&logits)[kAnchorsPerThread][kBoxChannels]) {
+  const Head<T>& head = recipe.heads.head[tile.head];
   auto& storage = shared<LossStorage<Real>>();
   const int* range = recipe.state.row_range + int64_t{2} * tile.image;
   const int first = range[0], last = range[1];
-  if (last == kNone) return 0;
 
-  Corners<Real> predicted[kAnchorsPerThread];
-  Real area[kAnchorsPerThread];
-#pragma unroll
-  for (int own = 0; own < kAnchorsPerThread; ++own) {
-    const Place at = {tile.image, tile.head, recipe.heads.head[tile.head].cell(rows[own])};
-    predicted[own] = corners_of(decode_box(recipe.heads, at).box);
-    area[own] = area_of(predicted[own]);
-  }
+  Corners<Real> predicted[kAnchorsPerThread] = {};
+  Real area[kAnchorsPerThread] = {};
+  for_each_step(tile, [&](int step) {
+    const Place at = {tile.image, tile.head, head.cell(row_of_step(tile, step))};
+    predicted[step] = corners_of(decode_box(recipe.heads, at, box_channels(Channels<T>{logits[step], 1})).box);
+    area[step] = area_of(predicted[step]);
+  });
 
   unsigned ignored = 0;
-  for (int base = first; base <= last; base += kThreads) {
+  for (int base = at_least(first, 0); base <= last; base += kThreads) {
+    const int target = at_most(base + thread_index(), last);
+    const Corners<Real> own = recipe.corners_in_pixels(target);
+    const bool counts = recipe.masks(target, tile) && base + thread_index() <= last;
     if (thread_index() == 0) storage.box_count = 0;
-    __syncthreads();
-    const int target = base + thread_index();
-    if (target <= last && recipe.masks(target, tile)) {
+    __syncthreads();  // or the reset could undo another thread's addition
+    if (counts) {
       const int position = atomicAdd(&storage.box_count, 1);
-      storage.boxes[position] = recipe.corners_in_pixels(target);
-      storage.areas[position] = area_of(storage.boxes[position]);
+      storage.boxes[position] = own;
+      storage.areas[position] = area_of(own);
     }
-    __syncthreads();
+    __syncthreads();  // or boxes would be read before they are written
     for (int box = 0, count = storage.box_count; box < count; ++box) {
       const Corners<Real> truth = storage.boxes[box];
-#pragma unroll
-      for (int own = 0; own < kAnchorsPerThread; ++own) {
-        if (iou_reaches(predicted[own], area[own], truth, storage.areas[box], recipe.ignore_threshold)) {
-          ignored |= 1u << own;
-        }
-      }
+      const Real true_area = storage.areas[box];
+      for_each_step(tile, [&](int step) {
+        if (iou_reaches(predicted[step], area[step], truth, true_area, recipe.ignore_threshold)) ignored |= 1u << step;
+      });
     }
-    __syncthreads();
+    __syncthreads();  // or the next round would reset the count before slower threads have read it
   }
   return ignored;
 }
 
-template <class Recipe, class Real = typename Recipe::Real>
-YC_DEVICE MatchedLoss<Real> tile_loss(const Recipe& recipe, Tile tile) {
-  const auto& head = recipe.heads.head[tile.head];
+template <class Recipe, class T = typename Recipe::Scalar, class Real = RealOf<T>>
+YC_DEVICE void sum_background(const Recipe& recipe, Tile tile, Real* to) {
+  const Head<T>& head = recipe.heads.head[tile.head];
   const int first_slot = recipe.heads.slot(tile.image, head.first_row);
-  int rows[kAnchorsPerThread], chain[kAnchorsPerThread];
-  Real logit[kAnchorsPerThread];
-#pragma unroll
-  for (int own = 0; own < kAnchorsPerThread; ++own) {
-    // Threads past the end repeat the last row, so that no load waits behind a branch.
-    rows[own] = tile.first + at_most(own * kThreads + thread_index(), tile.count - 1);
-    logit[own] = channels_at(head.view, tile.image, head.cell(rows[own]))[kObjectness];
-    chain[own] = recipe.state.last_entry[first_slot + rows[own]];
-  }
-  unsigned ignored = 0, matched = 0;
-  if constexpr (Recipe::kHasIgnoreMask) ignored = ignore_mask(recipe, tile, rows);
+  int chain[kAnchorsPerThread] = {};
+  T logit[kAnchorsPerThread] = {}, box_logits[kAnchorsPerThread][kBoxChannels] = {};
+  for_each_step(tile, [&](int step) {
+    const int row = row_of_step(tile, step);
+    const Channels<T> channels = channels_at(head.view, tile.image, head.cell(row));
+    logit[step] = channels.data[kObjectness * channels.stride];
+    if constexpr (Recipe::kHasIgnoreMask) channels.read(box_logits[step]);
+    chain[step] = recipe.state.last_entry[first_slot + row];
+  });
+  unsigned ignored = 0;
+  if constexpr (Recipe::kHasIgnoreMask) ignored = ignore_mask(recipe, tile, box_logits);
 
-  MatchedLoss<Real> sum = {};
-#pragma unroll
-  for (int own = 0; own < kAnchorsPerThread; ++own) {
-    if (own * kThreads + thread_index() >= tile.count) continue;
-    if (chain[own] == kNone) {
-      const Term<Real> term = background_term(recipe.objectness, logit[own], ignored >> own & 1);
-      recipe.state.objectness_slope[first_slot + rows[own]] = term.slope;
-      sum.objectness += term.value;
-    } else {
-      matched |= 1u << own;
-    }
-  }
-  for (; matched; matched &= matched - 1) {
-    const int row = tile.first + (__ffs(matched) - 1) * kThreads + thread_index();
-    const MatchedLoss<Real> loss = matched_loss(recipe, first_slot + row);
-    sum = {sum.box + loss.box, sum.objectness + loss.objectness};
-  }
-  return sum;
+  Real sum[1] = {};
+  for_each_step(tile, [&](int step) {
+    if (step * kThreads + thread_index() >= tile.count || chain[step] != kNone) return;
+    const Term<Real> term = background_term(recipe.objectness, widen(logit[step]), ignored >> step & 1);
+    recipe.state.objectness_slope[first_slot + row_of_step(tile, step)] = term.slope;
+    sum[0] += term.value;
+  });
+  write_block_sums(sum, to, 0);
 }
 
-// A warp for each total: the objectness of each head, then box, then classes.
+// This lane's share of the sum of values that other blocks wrote. float64, which is slow on most cards, is used once
+// for each round trip.
+template <class Real>
+YC_DEVICE Real sum_fresh(const Real* values, int count) {
+  constexpr int kInFlight = 16;
+  double sum = 0;
+#pragma unroll 1
+  for (int first = lane_index(); first < count; first += kInFlight * kWarp) {
+    Real loaded[kInFlight], partial = 0;
+#pragma unroll
+    for (int step = 0; step < kInFlight; ++step) {
+      loaded[step] = first + step * kWarp < count ? read_fresh(values + first + step * kWarp) : 0;
+    }
+#pragma unroll
+    for (int step = 0; step < kInFlight; ++step) partial += loaded[step];
+    sum += partial;
+  }
+  return Real(sum);
+}
+
 template <class Recipe, class Real = typename Recipe::Real>
-YC_DEVICE void finish(const Recipe& recipe, const Tiling& tiling, int class_blocks, const Real* block_sums,
+YC_DEVICE void finish(const Recipe& recipe, const Tiling& tiling, const BlockSums<Real>& block_sums,
                       const LossResults<Real>& results) {
-  double* totals = shared<LossStorage<Real>>().totals;
-  const int total = warp_index();
-  if (total < kMaxHeads + 2) {
-    const Part part = total < kMaxHeads ? kObjectnessPart : total == kMaxHeads ? kBoxPart : kClassPart;
-    const int begin = part == kClassPart ? 0 : class_blocks + (part == kBoxPart ? 0 : tiling.first_tile[total]);
-    const int end = class_blocks + (part == kClassPart ? 0
-                                    : part == kBoxPart ? tiling.total
-                                                       : tiling.first_tile[total + 1]);
-    double sum = 0;
-#pragma unroll 8
-    for (int block = begin + lane_index(); block < end; block += kWarp) {
-      sum += read_fresh(block_sums + int64_t{part} * gridDim.x + block);
+  Real* totals = shared<LossStorage<Real>>().totals;
+  const int own = warp_index(), bad_row = *recipe.state.bad_row;
+  if (own < kSums) {
+    Real sum = sum_fresh(block_sums.of_chains + own * block_sums.chain_blocks, block_sums.chain_blocks);
+    if (own < kMaxHeads) {
+      const int first = tiling.first_tile[own];
+      sum += sum_fresh(block_sums.of_tiles + first, tiling.first_tile[own + 1] - first);
     }
     sum = warp_sum(sum);
-    if (lane_index() == 0) totals[total] = sum;
+    if (lane_index() == 0) totals[own] = sum;
   }
-  __syncthreads();
-  if (thread_index() == 0) results.write(recipe, totals[kMaxHeads], totals, totals[kMaxHeads + 1]);
+  __syncthreads();  // or the totals of slower warps would be read before they are written
+  if (thread_index() == 0) results.write(recipe, totals[kBoxSum], totals, totals[kClassSum], bad_row != kNone);
 }
 
 template <class Recipe, class Real = typename Recipe::Real>
 __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
-    sum_losses(const __grid_constant__ Recipe recipe, const __grid_constant__ Tiling tiling, int class_blocks,
-               Real* block_sums, const __grid_constant__ LossResults<Real> results) {
-  auto& storage = shared<LossStorage<Real>>();
-  const int block = blockIdx.x;
-  Real sums[kParts] = {};
-  if (block < class_blocks) {
-    sums[kClassPart] = class_loss(recipe, block * kWarps + warp_index());
+    sum_losses(const __grid_constant__ Recipe recipe, const __grid_constant__ Tiling tiling,
+               const __grid_constant__ BlockSums<Real> block_sums, const __grid_constant__ LossResults<Real> results) {
+  const int tile = int(blockIdx.x) - block_sums.chain_blocks;
+  if (tile < 0) {
+    sum_chains(recipe, block_sums);
   } else {
-    const MatchedLoss<Real> loss = tile_loss(recipe, tiling[block - class_blocks]);
-    sums[kBoxPart] = loss.box, sums[kObjectnessPart] = loss.objectness;
+    sum_background(recipe, tiling[tile], block_sums.of_tiles + tile);
   }
-#pragma unroll
-  for (int part = 0; part < kParts; ++part) {
-    const Real sum = warp_sum(sums[part]);
-    if (lane_index() == 0) storage.warp_sums[warp_index()][part] = sum;
-  }
-  __syncthreads();
+  __syncthreads();  // or the block could be counted before all its sums are written
 
   bool last_block = false;
   if (thread_index() == 0) {
-    for (int part = 0; part < kParts; ++part) {
-      Real sum = 0;
-      for (int warp = 0; warp < kWarps; ++warp) sum += storage.warp_sums[warp][part];
-      block_sums[int64_t{part} * gridDim.x + block] = sum;
-    }
-    __threadfence();  // the sums must be visible before the count
+    __threadfence();  // or the last block could see the count without the sums
     last_block = atomicAdd(recipe.state.blocks_done, 1) == int(gridDim.x) - 2;
-    __threadfence();
+    if (last_block) __threadfence();  // or it could read sums from before the count
   }
-  if (__syncthreads_or(last_block)) finish(recipe, tiling, class_blocks, block_sums, results);
+  if (__syncthreads_or(last_block)) finish(recipe, tiling, block_sums, results);
 }
 
 template <class Recipe>
 void launch_forward(const Gpu& gpu, const Recipe& recipe, const LossResults<typename Recipe::Real>& results) {
-  const Tiling tiling(recipe.heads, kThreads * kAnchorsPerThread);
+  const int slots = recipe.heads.batch * recipe.heads.rows.value;
+  const Tiling tiling(recipe.heads, kThreads * clamp(ceil_div(slots, kThreads * kFullGrid), 1, kAnchorsPerThread));
   const int blocks_per_choice = ceil_div(recipe.targets.count, kThreads);
-  const int class_blocks = at_least(ceil_div(recipe.entries, kWarps), 1);  // an empty batch needs its results too
-  const int blocks = class_blocks + tiling.total;
-  typename Recipe::Real* block_sums;
-  Workspace().reserve(block_sums, int64_t{blocks} * kParts).allocate(gpu);
+  BlockSums<typename Recipe::Real> sums = {count_chain_blocks(recipe.entries, kThreads), nullptr, nullptr};
+  Workspace().reserve(sums.of_chains, kSums * sums.chain_blocks).reserve(sums.of_tiles, tiling.total).allocate(gpu);
 
   fill_bytes(gpu, recipe.state.bad_row, 0xff, recipe.state.link_bytes());
   launch(gpu, match_targets<Recipe>, blocks_per_choice * recipe.entries_per_row, kThreads, recipe, blocks_per_choice);
-  launch(gpu, sum_losses<Recipe>, blocks, kThreads, recipe, tiling, class_blocks, block_sums, results);
+  launch(gpu, sum_losses<Recipe>, sums.chain_blocks + tiling.total, kThreads, recipe, tiling, sums, results);
 }
 
 }  // namespace

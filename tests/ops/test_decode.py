@@ -40,7 +40,10 @@ def test_variants(device, variant):
 @pytest.mark.parametrize("layout", ["nchw", "channels_last"])
 @pytest.mark.parametrize(
     ("classes", "width"),
-    [(1, 1), (1, 255), (1, 256), (1, 257), (80, 63), (80, 64), (80, 65), (80, 129), (171, 33), (172, 65), (1203, 67)],
+    [
+        *[(1, 1), (1, 255), (1, 256), (1, 257), (80, 63), (80, 64), (80, 65), (80, 129)],
+        *[(27, 129), (82, 65), (83, 65), (171, 33), (172, 65), (1203, 67)],  # padded, widest and split rows
+    ],
 )
 def test_sizes_around_tile_edges(device, classes, width, layout):
     spec = yc.HeadSpec([[(3, 5)]], [1], classes)

@@ -99,6 +99,12 @@ def test_sizes_around_tile_edges(device, classes, width, layout):
     check_loss(heads, make_targets(spec, 9), spec)
 
 
+@pytest.mark.parametrize(("batch", "size"), [(1, (367, 359)), (520, (20, 39))])
+def test_enough_anchors_for_several_to_a_thread(gpu, batch, size):
+    spec = yc.HeadSpec([[(size[1] / 4, size[0] / 4)]], [1], 1)
+    check_loss(make_heads(spec, batch, size, gpu, grad=True), make_targets(spec, 5, batch), spec, ignore_thresh=0.2)
+
+
 def test_five_heads_with_many_and_unequal_anchors(device):
     anchors = [(torch.rand(count, 2) * 40 + 1).tolist() for count in (1, 2, 17, 150, 4)]
     spec = yc.HeadSpec(anchors, (4, 8, 16, 32, 64), 2)

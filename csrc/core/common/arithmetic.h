@@ -129,9 +129,14 @@ YC_INLINE float arctangent(float x) {
 
 YC_INLINE double reciprocal(double x) { return 1 / x; }
 
+// For a normal number.
 YC_INLINE float reciprocal(float x) {
-#ifdef __CUDA_ARCH__
-  return __fdividef(1.0f, x);  // within 2 ulp, at a quarter of the instructions
+#if defined(__CUDA_ARCH__) && defined(__NVCC__)
+  float result;  // one instruction, within 1 ulp; __fdividef adds more, for subnormal numbers
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+#elif defined(__CUDA_ARCH__)
+  return __fdividef(1.0f, x);  // the same bits, for compilers that take no PTX
 #else
   return 1 / x;
 #endif

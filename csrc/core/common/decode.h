@@ -94,10 +94,15 @@ YC_INLINE Decoder<RealOf<T>> decoder_of(const Heads<T>& heads, int head) {
   return {heads.scale[head].stride, heads.scale[head].scale_xy, heads.square};
 }
 
+// For box logits that have been read already.
+template <class T>
+YC_INLINE Decoded<RealOf<T>> decode_box(const Heads<T>& heads, Place at, Box<RealOf<T>> logits) {
+  return decoder_of(heads, at.head)(logits, heads.anchor(at.head, at.cell.anchor), at.cell.column, at.cell.line);
+}
+
 template <class T>
 YC_INLINE Decoded<RealOf<T>> decode_box(const Heads<T>& heads, Place at) {
-  const auto anchor = heads.anchor(at.head, at.cell.anchor);
-  return decoder_of(heads, at.head)(box_channels(heads.logits(at)), anchor, at.cell.column, at.cell.line);
+  return decode_box(heads, at, box_channels(heads.logits(at)));
 }
 
 }  // namespace yolo

@@ -56,6 +56,12 @@ struct Channels {
 
   YC_INLINE RealOf<T> operator[](int channel) const { return widen(data[channel * stride]); }
   YC_INLINE void set(int channel, RealOf<T> value) const { data[channel * stride] = narrow<T>(value); }
+
+  // The first channels as they are stored. Converting one would wait for it to arrive.
+  template <int kCount>
+  YC_INLINE void read(T (&stored)[kCount]) const {
+    for (int channel = 0; channel < kCount; ++channel) stored[channel] = data[channel * stride];
+  }
 };
 
 template <class T>

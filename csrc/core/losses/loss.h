@@ -30,13 +30,12 @@ struct MatchedLoss {
   Real box, objectness;
 };
 
-// The box and objectness losses of a slot that has a chain. Saves the objectness slope.
+// The box and objectness losses of the slot at `at`, whose chain starts at `entry`. Saves the objectness slope.
 template <class Recipe, class Real = typename Recipe::Real>
-YC_INLINE MatchedLoss<Real> matched_loss(const Recipe& recipe, int slot) {
-  const Place at = recipe.heads.place(slot);
-  const MatchedBox<Real> box = recipe.matched_box(at, recipe.state.last_entry[slot]);
-  const Logistic<Real> p(recipe.heads.logits(at)[kObjectness]);
-  const Term<Real> objectness = recipe.objectness(p, box.objectness_target);
+YC_INLINE MatchedLoss<Real> matched_loss(const Recipe& recipe, Place at, int slot, int entry) {
+  const Real logit = recipe.heads.logits(at)[kObjectness];
+  const MatchedBox<Real> box = recipe.matched_box(at, entry);
+  const Term<Real> objectness = recipe.objectness(Logistic<Real>(logit), box.objectness_target);
   recipe.state.objectness_slope[slot] = objectness.slope;
   return {box.loss, objectness.value};
 }

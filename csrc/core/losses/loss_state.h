@@ -114,17 +114,18 @@ struct LossResults {
         report(report_to.as<Real>()) {}
 
   // `box` and `classes` are scaled already.
-  template <class T>
-  YC_INLINE void write(const RecipeBase<T>& recipe, double box, const double* objectness_sums, double classes) const {
-    const double poison = *recipe.state.bad_row == kNone ? 0.0 : double(NAN);
-    double objectness = 0;
+  template <class T, class Sum>
+  YC_INLINE void write(const RecipeBase<T>& recipe, Sum box, const Sum* objectness_sums, Sum classes,
+                       bool has_bad_row) const {
+    const Sum poison = has_bad_row ? Sum(NAN) : 0;
+    Sum objectness = 0;
     for (int head = 0; head < recipe.heads.count; ++head) {
       objectness += objectness_sums[head] * recipe.objectness_scale[head];
-      const double anchors = double(recipe.heads.batch) * recipe.heads.head[head].rows;
+      const Sum anchors = Sum(recipe.heads.batch * recipe.heads.head[head].rows);
       if (report) report[kParts + 1 + head] = Real(objectness_sums[head] / anchors);
     }
-    const double values[kParts] = {box, objectness, classes};
-    double sum = 0;
+    const Sum values[kParts] = {box, objectness, classes};
+    Sum sum = 0;
     for (int index = 0; index < kParts; ++index) {
       sum += values[index] * recipe.weight[index];
       if (part[index]) *part[index] = Real(values[index] + poison);
