@@ -18,7 +18,7 @@ from tests.media.support import HEIC, files_limited_to, write_clip
 from tests.models.support import ZOO_WEIGHTS
 from yolo_cuda.engine.detection.outputs import OutputFolder
 from yolo_cuda.media.frames import VideoFrame, read_frames
-from yolo_cuda.media.photos import is_drawing, read_photo, write_photo
+from yolo_cuda.media.photos import is_drawing, opens_everywhere, read_photo, write_photo
 
 ZOO = ("--weights", ZOO_WEIGHTS, "--device", "cpu")
 
@@ -26,7 +26,7 @@ ZOO = ("--weights", ZOO_WEIGHTS, "--device", "cpu")
 def files_in(folder):
     """The files below a folder, apart from the dataset that `--txt` writes."""
     files = {path.relative_to(folder).as_posix(): path for path in Path(folder).rglob("*") if path.is_file()}
-    return {name: path.read_bytes() for name, path in files.items() if not name.startswith("dataset")}
+    return {name: path.read_bytes() for name, path in files.items() if not name.startswith("dataset/")}
 
 
 def records():
@@ -68,6 +68,32 @@ def test_photos_give_pictures_labels_and_json(run, album, detector):
     centre, half = rows[:, 1:3] * (96, 40), rows[:, 3:] * (96, 40) / 2
     np.testing.assert_allclose(np.hstack([centre - half, centre + half]), results[1].boxes, atol=1e-3)
     assert rows[:, 0].tolist() == results[1].labels.tolist()
+
+
+def test_txt_writes_a_dataset_that_reads_back_without_the_drawings(run, album, photo, detector):
+    Image.fromarray(photo[..., 1].astype(np.uint16) << 4).save(album / "deep.png")
+    Image.fromarray(photo[::-1]).save(album / "pages.tif", save_all=True, append_images=[Image.fromarray(photo[9:])])
+    assert run("detect", "album", *ZOO, "--out", "out", "--txt")[0] == 0
+    dataset = yc.Dataset("out/dataset")
+    split = dataset.read("train")
+    assert dataset.names == detector.names
+    assert Path("out/dataset/images/train/a.png").read_bytes() == (album / "a.png").read_bytes()
+    assert opens_everywhere(Path("out/dataset/images/train/deep.png"))
+    assert [path.stem for path in split.photos] == ["a", "b", "deep", "pages_000000", "pages_000001", "ç"]
+    for index, result in enumerate(detector("album")):
+        assert np.array_equal(read_photo(split.photos[index]), result.image)
+        np.testing.assert_allclose(split.boxes_of(index)["xyxy"], result.boxes, atol=1e-3)
+
+
+def test_a_dataset_is_never_added_to_or_mixed_with_pictures(run, album):
+    shutil.copytree("album", "dataset")
+    for _ in range(2):
+        assert run("detect", "album", "dataset", *ZOO, "--out", "out", "--txt")[0] == 0
+    assert [len(list(Path("out", name).glob("images/*/*"))) for name in ("dataset", "dataset-2", "dataset-3")] == [
+        0,
+        6,
+        6,
+    ]
 
 
 def test_an_unreadable_photo_is_named_and_the_rest_are_done(run, album):

@@ -1,5 +1,7 @@
 """Animations and files of several pages, which need no FFmpeg."""
 
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -41,8 +43,18 @@ def test_every_page_of_a_tiff_is_read_but_not_its_thumbnail(tmp_path, photo):
     assert np.array_equal(second.image[..., 0], photo[:9, :, 0])
 
 
-def test_an_animation_that_is_cut_gives_its_good_frames_first(tmp_path, photo):
-    path = save_all(tmp_path / "a.gif", [photo, photo[::-1], photo[:, ::-1]])
-    path.write_bytes(path.read_bytes()[:-500])
+@pytest.mark.filterwarnings("ignore:::PIL")
+@pytest.mark.parametrize("suffix", [".gif", ".png", ".tif"])
+@pytest.mark.parametrize("good", [1, 2])
+def test_a_cut_file_gives_its_good_pictures_first(tmp_path, photo, suffix, good):
+    path = save_all(tmp_path / f"a{suffix}", [photo, photo[::-1], photo[:, ::-1]], compression="tiff_lzw")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * (2 * good + 1) // 6])
     frames, error = read_until_error(read_frames(path))
-    assert (len(frames), "damaged" in error) == (2, True)
+    assert (has_frames(path), len(frames), "damaged" in error) == (True, good, True)
+
+
+def test_a_video_without_pyav_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    (tmp_path / "a.mp4").write_text("video")
+    error = read_until_error(read_frames(tmp_path / "a.mp4"))[1]
+    assert (error.startswith(str(tmp_path / "a.mp4")), "pip install av" in error) == (True, True)

@@ -88,6 +88,8 @@ def detect(
     if folder and report.images:
         taken = f" ({folder.renamed} with a number added, as the name was taken)" if folder.renamed else ""
         report.say(f"{'the rest is ' * bool(report.write_errors)}saved in {plain(folder.folder)}{taken}")
+        if folder.dataset:
+            report.say(f"photos and labels to correct and train on are in {plain(folder.dataset)}")
     report.raise_failures()
     if stop.signal and not report.has_reached_last_camera():
         print("stopped early; what was found until then is kept", file=sys.stderr)

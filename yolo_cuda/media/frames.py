@@ -1,6 +1,8 @@
 """The frames of videos, cameras, animations and files of several pages, behind one interface."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,7 +38,7 @@ def has_frames(path: Path) -> bool:
         return True
     try:
         with open_photo(path) as (image, _):
-            return len(_pages(image)) > 1
+            return _has_several_pages(image)
     except UnknownFormatError:
         return not is_photo(path) or _is_video(path)
     except (InputError, OSError):
@@ -57,12 +59,14 @@ def read_frames(source: Path | int) -> Generator[VideoFrame, None, None]:
     Raises:
         InputError: If the source cannot be opened or, after all its good frames, if it is damaged or cut short.
     """
-    if isinstance(source, int):
+    if isinstance(source, Path) and is_picture(source):
+        yield from _read_pages(source)
+    elif find_spec("av") is None:
+        raise InputError(f"{source}: this is no photo, and videos and cameras need PyAV: pip install av")
+    elif isinstance(source, int):
         from yolo_cuda.media.ffmpeg.camera import read_camera
 
         yield from read_camera(source)
-    elif is_picture(source):
-        yield from _read_pages(source)
     else:
         from yolo_cuda.media.ffmpeg.reader import read_video
 
@@ -77,7 +81,7 @@ def stated_length(path: Path) -> int:
         from yolo_cuda.media.ffmpeg.container import estimate_frames
 
         return max(1, estimate_frames(path))
-    except (InputError, OSError):
+    except (InputError, OSError, ImportError):
         return 1
 
 
@@ -96,29 +100,36 @@ def _is_video(path: Path) -> bool:
 
         with open_video(path):
             return True
-    except (InputError, OSError):
+    except (InputError, OSError, ImportError):
         return False
 
 
-def _pages(image: ImageFile.ImageFile) -> list[int]:
-    """The pictures that a viewer shows. Those behind a JPEG's first are previews, depth maps and the like."""
+def _turn_pages(image: ImageFile.ImageFile) -> Iterator[int]:
+    """Seeks to each picture that a viewer shows. Those behind a JPEG's first are previews, depth maps and the like."""
     if image.format in JPEG_FORMATS or not getattr(image, "is_animated", False):
-        return [0]
-    pages = []
-    for page in range(image.n_frames):  # type: ignore[attr-defined]
-        if image.format == "TIFF":
+        yield 0
+        return
+    for page in count():
+        try:
             image.seek(page)
-            if image.getexif().get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
-                continue
-        pages.append(page)
-    return pages
+        except EOFError:
+            return
+        kind = image.getexif().get(ExifTags.Base.NewSubfileType, 0) if image.format == "TIFF" else 0
+        if page == 0 or not kind & _THUMBNAIL_OR_MASK:
+            yield page
+
+
+def _has_several_pages(image: ImageFile.ImageFile) -> bool:
+    try:
+        return any(page > 0 for page in _turn_pages(image))
+    except Exception:  # the first page is sound and the next is not, which reading them all will report
+        return True
 
 
 def _read_pages(path: Path) -> Generator[VideoFrame, None, None]:
     with open_photo(path) as (image, file):
         time = 0.0
-        for number, page in enumerate(_pages(image)):
-            image.seek(page)
+        for number, _ in enumerate(_turn_pages(image)):
             check_pixel_count(*image.size)
             pixels = decode_pixels(image, file)
             if image.format in _PAGED_FORMATS:

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from yolo_cuda.media.pixels import JPEG_FORMATS, decode_pixels, orientation_of, pil_to_rgb  # noqa: F401
+from yolo_cuda.media.pixels import JPEG_FORMATS, decode_pixels, has_eight_bits, orientation_of
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import PathLike, require_file
 
@@ -23,6 +23,7 @@ DRAWING_MARK = "yolo-cuda drawing"
 
 # Only plain raster formats: some of Pillow's other readers start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "AVIF")
+_COMMON_FORMATS, _COMMON_SUFFIXES = (*JPEG_FORMATS, "PNG", "BMP"), (".jpg", ".jpeg", ".png", ".bmp")
 # Most of these are TIFF inside, where Pillow would find only a thumbnail.
 _RAW_SUFFIXES = frozenset({".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".srw"})
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
@@ -119,6 +120,12 @@ def is_drawing(path: PathLike) -> bool:
     """Whether `write_photo` marked this photo as a picture with boxes drawn in. It reads only the header."""
     with open_photo(path) as (image, _):
         return _is_marked(image)
+
+
+def opens_everywhere(path: Path) -> bool:
+    """Whether labelling tools show this photo as `read_photo` does: eight bits, in a format that they all know."""
+    with open_photo(path) as (image, _):
+        return path.suffix.lower() in _COMMON_SUFFIXES and image.format in _COMMON_FORMATS and has_eight_bits(image)
 
 
 def _is_marked(image: Image.Image) -> bool:

@@ -61,6 +61,11 @@ def decode_pixels(image: ImageFile.ImageFile, file: IO[bytes]) -> np.ndarray:
     return pil_to_rgb(image)
 
 
+def has_eight_bits(image: ImageFile.ImageFile) -> bool:
+    """Whether an image that has not been loaded stores no more than eight bits for each channel."""
+    return not (image.mode.startswith(("I", "F")) or _wide_raw_mode(image))
+
+
 def _to_eight_bits(values: np.ndarray) -> np.ndarray:
     """Keeps the eight highest bits in use. Sensors of 10 to 14 bits leave the top of a 16-bit file empty."""
     return (values >> max(0, int(values.max()).bit_length() - 8)).astype(np.uint8)

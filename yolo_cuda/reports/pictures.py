@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from yolo_cuda.data.dataset import Split
 from yolo_cuda.data.loader import Batch
+from yolo_cuda.data.split import Split
 from yolo_cuda.media.drawing import Colour, draw_boxes, render_text
 from yolo_cuda.media.photos import read_photo, write_photo
 from yolo_cuda.media.resizing import Letterbox, resize

@@ -9,26 +9,30 @@ from typing import TYPE_CHECKING, Self
 
 from yolo_cuda.engine.detection.result import Result
 from yolo_cuda.media.frames import is_picture
-from yolo_cuda.media.photos import MARKABLE_SUFFIXES, WRITABLE_SUFFIXES
+from yolo_cuda.media.photos import MARKABLE_SUFFIXES, WRITABLE_SUFFIXES, opens_everywhere
 from yolo_cuda.utils.errors import OnError, raise_error
 from yolo_cuda.utils.files import claim_free_name, write_error
 from yolo_cuda.utils.threads import WORKERS, Background
 
 if TYPE_CHECKING:
+    from yolo_cuda.data.writers.yolo import YoloWriter
     from yolo_cuda.media.ffmpeg.writer import VideoWriter
+
+_DATASET, _SPLIT = "dataset", "train"
+_LOSSLESS_SUFFIXES = (".png", ".tif", ".tiff", ".ppm", ".pgm")
 
 
 class OutputFolder:
     """A context that saves results under their sources' names. A name that is taken gets a number.
 
     A photo `a.jpg` gives `a.jpg` and `a.txt`. A video `b.avi` gives `b.mp4`, and `b/000000.txt` and so on. The pages
-    of `c.tif` give `c/000000.tif` and `c/000000.txt`.
+    of `c.tif` give `c/000000.tif` and `c/000000.txt`. With labels, `dataset/` gets each of them without boxes.
 
     Args:
         folder: Where all of it goes.
         sources: The files and cameras that results will come from, each source's in one run and in order.
         pictures: Whether to write annotated photos and videos.
-        labels: Whether to write label files.
+        labels: Whether to write label files and the dataset.
         on_error: Gets the error of each file that cannot be written, possibly in another thread.
     """
 
@@ -37,6 +41,8 @@ class OutputFolder:
     ) -> None:
         self.folder, self._pictures, self._labels, self._on_error = folder, pictures, labels, on_error
         self.renamed = 0
+        self.dataset: Path | None = None
+        self._dataset_writer: YoloWriter | None = None
         self._names = _relative_names(sources)
         self._photo_jobs, self._video_jobs = Background(WORKERS), Background(1)
         self._stem: Path | None = None  # of the present source's outputs
@@ -61,6 +67,9 @@ class OutputFolder:
         stem = self._stem if result.frame is None else self._stem / f"{result.frame:06}"
         if self._labels:
             _write_whole(Path(f"{stem}.txt"), lambda path: path.write_text(result.to_yolo()), self._label_guard)
+        if self._dataset_writer:
+            name = "_".join(stem.relative_to(self.folder).parts)
+            self._photo_jobs.run(partial(self._add_to_dataset, result, name, self._dataset_guard))
         if self._video:
             self._video_jobs.run(partial(self._video.add, result))
         elif self._pictures:
@@ -70,7 +79,9 @@ class OutputFolder:
     def _start_source(self, first: Result) -> None:
         assert first.source is not None
         self._end_video(is_complete=True)
-        self._label_guard, self._picture_guard = _Guard(self._on_error), _Guard(self._on_error)
+        self._label_guard, self._picture_guard, self._dataset_guard = (_Guard(self._on_error) for _ in range(3))
+        if self._labels and not self.dataset:
+            self._start_dataset(first.names)
         name, is_photo, is_video = self._names[first.source], first.frame is None, first.time is not None
         endings = set()
         if self._pictures:
@@ -83,6 +94,26 @@ class OutputFolder:
             self.renamed += self._stem != wanted
             if self._pictures and is_video:
                 self._video = _AnnotatedVideo(Path(f"{self._stem}.mp4"), self._picture_guard)
+
+    def _start_dataset(self, class_names: Sequence[str]) -> None:
+        """Always in a new folder: one that is there may have been corrected since."""
+        from yolo_cuda.data.writers.yolo import YoloWriter
+
+        self.dataset = self.folder / _DATASET
+        with _Guard(self._on_error).writing(self.dataset):
+            if any(name.parent.parts[:1] == (_DATASET,) for name in self._names.values()):
+                self.dataset.mkdir(exist_ok=True)  # the pictures of a mirrored folder go there
+            self.dataset = claim_free_name(self.dataset, "/")
+            self._dataset_writer = YoloWriter(self.dataset, class_names, [_SPLIT])
+
+    def _add_to_dataset(self, result: Result, stem: str, guard: "_Guard") -> None:
+        assert self.dataset and self._dataset_writer
+        source = Path(str(result.source))
+        with guard.writing(self.dataset / stem):
+            is_copied = result.frame is None and opens_everywhere(source)
+            suffix = source.suffix if is_copied else ".png" if source.suffix.lower() in _LOSSLESS_SUFFIXES else ".jpg"
+            photo = source if is_copied else result.image
+            self._dataset_writer.add(_SPLIT, stem + suffix, photo, result.size, result.boxes, result.labels)
 
     def _end_video(self, is_complete: bool) -> None:
         if video := self._video:

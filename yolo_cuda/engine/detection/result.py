@@ -113,12 +113,9 @@ class Result:
 
     def to_yolo(self) -> str:
         """The lines of a YOLO label file: class, then centre and size as fractions of the image."""
-        height, width = self.size
-        return "".join(
-            f"{label} {(x1 + x2) / 2 / width:.6f} {(y1 + y2) / 2 / height:.6f} "
-            f"{(x2 - x1) / width:.6f} {(y2 - y1) / height:.6f}\n"
-            for label, (x1, y1, x2, y2) in zip(self.labels.tolist(), self.boxes.tolist(), strict=True)
-        )
+        from yolo_cuda.data.writers.yolo import yolo_rows  # detection alone should not wait for the dataset readers
+
+        return yolo_rows(self.size, self.boxes, self.labels)
 
 
 def _rounded(box: list[float]) -> list[float]:
