@@ -93,7 +93,7 @@ def against_runtimes(model, frame):
             boxed, place = letterbox(photos[0], network.input_size, stretch=is_stretched)
             images = torch.from_numpy(boxed).permute(2, 0, 1).contiguous()[None].float().div_(255)
             heads = [torch.from_numpy(head) for head in run(images.numpy())]
-            (rows,) = yc.postprocess(heads, network.spec).to_list()
+            (rows,) = yc.postprocess(heads, network.spec, diou_beta=network.architecture.diou_beta).to_list()
             place.to_photo(rows[:, :4].numpy())
             return [rows[:, 4]]
 

@@ -11,7 +11,7 @@ from yolo_cuda.utils.text import plain
 
 
 def evaluate(
-    data: options.Data,
+    data: options.DataPaths,
     weights: options.Weights,
     cfg: options.Cfg = None,
     names: options.Names = None,
@@ -27,6 +27,7 @@ def evaluate(
     iou: options.Iou = 0.5,
     max_det: options.MaxDet = 300,
     batch: Annotated[int | None, typer.Option(min=1, help="Images in a batch.", show_default="auto")] = None,
+    yolo_rows: options.YoloRows = None,
     skip_broken: options.SkipBroken = False,
     device: options.Device = None,
     precision: options.Precision = None,
@@ -51,6 +52,7 @@ def evaluate(
         out=out,
         json_file=json,
         results_file=results,
+        yolo_rows=yolo_rows,
         skip_broken=skip_broken,
     )
     print_metrics(metrics)

@@ -1,6 +1,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -37,8 +38,9 @@ def test_real_photos_give_what_opencv_found(darknet, name, side, own_resizing, r
         cv2 = pytest.importorskip("cv2")
         monkeypatch.setattr(resizing, "resize", lambda photo, size: cv2.resize(photo, size[::-1]))
     expected = json.loads((darknet / "expected/detections.json").read_text())[name]
-    detector = yc.Detector(darknet / f"{name}.weights", (side, side), device=real_device, resize="letterbox")
-    results = detector(darknet / "images")
+    model = yc.load(darknet / f"{name}.weights")
+    model.architecture = replace(model.architecture, nms_kind="default")  # OpenCV knows only plain IoU
+    results = yc.Detector(model, (side, side), device=real_device, resize="letterbox")(darknet / "images")
     assert [result.source.name for result in results] == list(expected)
     for result, wanted in zip(results, expected.values(), strict=True):
         found = result.to_records()
@@ -235,6 +237,17 @@ def test_a_stretched_model_gives_boxes_in_the_photos_pixels(zoo, photo):
     assert len(result) > 0
     torch.testing.assert_close(result.boxes, plain.boxes * torch.tensor([2, 1, 2, 1]))
     assert len(yc.Detector(zoo, device="cpu", resize="letterbox")(photo[:32])[0]) != len(result)
+
+
+def test_the_models_kind_of_nms_is_followed(zoo, photo):
+    images = as_batch(photo)
+    (plain,) = yc.Detector(zoo, iou_thres=0.1, device="cpu").run_batch(images).counts
+    zoo.architecture = replace(zoo.architecture, nms_kind="diounms", beta_nms=0.8)
+    found = yc.Detector(zoo, iou_thres=0.1, device="cpu").run_batch(images)
+    with torch.no_grad():
+        expected = yc.reference.postprocess(zoo(images), zoo.spec, iou_thres=0.1, diou_beta=0.8)
+    assert found.indices.equal(expected.indices)
+    assert found.counts != plain
 
 
 def test_bgr_turns_arrays_but_not_files(detector, zoo, album, photo):

@@ -191,7 +191,7 @@ class Detector:
     @torch.no_grad()
     def _run(self, source: HeadSource, images: Tensor, selection: dict[str, Any]) -> CheckedDetections:
         heads = source(images)
-        found = CheckedDetections(*postprocess(heads, self.info.spec, **selection))
+        found = CheckedDetections(*postprocess(heads, self.info.spec, **selection, diou_beta=self.info.diou_beta))
         if source.dtype == torch.float16:
             found.overflowed = has_overflowed(heads)
         return found

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from yolo_cuda.data.dataset import Split
+from yolo_cuda.data.split import Split
 
 AT_50, AT_75 = 0, 5  # among the IoU thresholds 0.5, 0.55, ... 0.95
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from yolo_cuda.data.dataset import Split
+from yolo_cuda.data.split import Split
 from yolo_cuda.engine.evaluation.matching import NO_BOX
 
 CONFIDENCES = np.arange(1000) / 1000

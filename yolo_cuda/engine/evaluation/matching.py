@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from yolo_cuda.data.dataset import Split
+from yolo_cuda.data.split import Split
 
 MIN_IOU = 0.5
 NO_BOX = -1

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_cuda.data.dataset import Split
+from yolo_cuda.data.split import Split
 from yolo_cuda.engine.evaluation.coco import AT_50, AT_75, AveragePrecision, average_precision, image_ids
 from yolo_cuda.engine.evaluation.confidence import Tally
 from yolo_cuda.engine.evaluation.matching import match_detections

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from yolo_cuda.data.dataset import Split
+from yolo_cuda.data.split import Split
 from yolo_cuda.engine.evaluation.confidence import is_above
 from yolo_cuda.engine.evaluation.matching import NO_BOX, match_detections
 from yolo_cuda.reports.outcomes import BACKGROUND, OUTCOME

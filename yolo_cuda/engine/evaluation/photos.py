@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from yolo_cuda.data.dataset import Split
+from yolo_cuda.data.split import Split
 from yolo_cuda.engine.detection.detector import Detector
 from yolo_cuda.engine.detection.frames import Frame, Resizer, batched
 from yolo_cuda.media.photos import read_photo

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_cuda.data.dataset import Split
+from yolo_cuda.data.split import Split
 from yolo_cuda.engine.evaluation.confidence import Tally
 from yolo_cuda.engine.evaluation.metrics import Scores
 from yolo_cuda.engine.evaluation.mistakes import find_outcomes

@@ -11,7 +11,9 @@ import torch
 
 from yolo_cuda.common.class_names import match_classes
 from yolo_cuda.common.spec import HeadSpec
-from yolo_cuda.data.dataset import Dataset, Split
+from yolo_cuda.data.dataset import Dataset, Paths
+from yolo_cuda.data.selection import choose_photos
+from yolo_cuda.data.split import Split
 from yolo_cuda.engine.detection.detector import Detector
 from yolo_cuda.engine.evaluation.coco import coco_results, image_ids
 from yolo_cuda.engine.evaluation.metrics import score
@@ -21,8 +23,6 @@ from yolo_cuda.models.architecture import Size
 from yolo_cuda.reports.progress import Display
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import PathLike, refuse_overwriting, replacing
-from yolo_cuda.weights import read_checkpoint
-from yolo_cuda.weights.store import is_checkpoint
 
 CONF_THRES = 0.001
 IOU_THRES = 0.5
@@ -31,7 +31,7 @@ MAX_DET = 300
 
 def evaluate(
     model: torch.nn.Module | PathLike,
-    data: PathLike,
+    data: Paths,
     split: str | None = None,
     *,
     size: Size | None = None,
@@ -48,6 +48,7 @@ def evaluate(
     out: PathLike | None = None,
     json_file: PathLike | None = None,
     results_file: PathLike | None = None,
+    yolo_rows: str | None = None,
     skip_broken: bool = False,
     quiet: bool = False,
 ) -> dict[str, Any]:
@@ -71,6 +72,7 @@ def evaluate(
         out: A folder for charts, the worst photos and tables of the errors.
         json_file: Receives what is returned.
         results_file: Receives the detections in COCO's result format.
+        yolo_rows: As for `Dataset`.
         skip_broken: Names and leaves out broken photos, rather than raising InputError.
         quiet: Prints nothing.
 
@@ -82,11 +84,12 @@ def evaluate(
     detector = Detector(model, size, conf_thres, iou_thres, device, **options)
     display = Display(quiet)
     with display.checking() as advance:
-        dataset = Dataset(data, advance)
-        photos = _read_split(dataset, split, model)
+        dataset = Dataset(data, advance, yolo_rows=yolo_rows)
+        chosen = choose_photos(dataset, split, detector.info.metadata)
     display.settle_problems(dataset, skip_broken)
+    photos = chosen.split
     if not photos.to_find().any():
-        raise InputError(f"{dataset.path}: the {len(photos)} photos of {photos.name} hold no box to find")
+        raise InputError(f"{dataset}: the {len(photos)} photos of {photos.name} hold no box to find")
     inputs = [*dataset.files_read(), *(path for path in (model, cfg, names) if isinstance(path, str | Path))]
     _check_outputs(out, [json_file, results_file], inputs)
     labels = _dataset_labels(detector.names, dataset, photos)
@@ -97,7 +100,8 @@ def evaluate(
     seconds = time.perf_counter() - began
     detections[:, 6] = np.array(labels)[detections[:, 6].astype(int)]
     scores = score(photos, dataset.names, detections, conf_thres)
-    figures = {"split": photos.name, "images": len(photos), **scores.to_dict()}
+    display.say(chosen.description)
+    figures = {"split": photos.name, "images": len(photos), "trained_on": chosen.trained_on, **scores.to_dict()}
     figures["seconds_per_image"] = seconds / len(photos)
     if json_file:
         _write_json(json_file, figures, indent=2)
@@ -122,9 +126,7 @@ def _dataset_labels(model_names: list[str], dataset: Dataset, split: Split) -> l
     if missing := sorted({*used} - {*labels}):
         known = ", ".join(model_names[:10]) + (", ..." if len(model_names) > 10 else "")
         cause = f"the model has no class {dataset.names[missing[0]]!r}; its classes are {known}"
-        raise InputError(
-            f"{dataset.path}: {cause}. If it has that class under another name, rename it with names (--names)"
-        )
+        raise InputError(f"{dataset}: {cause}. If it has that class under another name, rename it with names (--names)")
     return labels
 
 
@@ -142,25 +144,6 @@ def _check_outputs(out: PathLike | None, files: list[PathLike | None], inputs: S
 def _write_json(path: PathLike, content: Any, indent: int | None = None) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=indent) + "\n")
-
-
-def _read_split(dataset: Dataset, name: str | None, model: torch.nn.Module | PathLike) -> Split:
-    """By default, the photos that the model has not seen: those held out in its training, else val, else all."""
-    if name in ("val", "held-out") and name not in dataset.splits and dataset.holds_out:
-        return dataset.read_for_training("val")
-    if name is not None:
-        return dataset.read(name)
-    if dataset.holds_out and _may_have_learnt_from(dataset, model):
-        return dataset.read_for_training("val")
-    return dataset.read(next((each for each in ("val", "test") if each in dataset.splits), dataset.splits[0]))
-
-
-def _may_have_learnt_from(dataset: Dataset, model: torch.nn.Module | PathLike) -> bool:
-    """A checkpoint says what it was trained on. A model in memory does not, so the splits' names have to."""
-    if isinstance(model, torch.nn.Module):
-        return not {*dataset.splits} <= {"val", "test"}
-    marks = read_checkpoint(model, extra_tensors=False).metadata.get("trained_on") if is_checkpoint(Path(model)) else []
-    return isinstance(marks, list) and dataset.has_any(marks)
 
 
 def detect_split(detector: Detector, split: Split, indices: range, display: Display) -> np.ndarray:
