@@ -33,14 +33,14 @@ def test_eval_takes_several_datasets_and_says_what_it_scored(command, names, tmp
     assert "not a folder" in command("eval", "old", *arguments, "--out", "old.json", status=1)
 
 
-def test_eval_counts_the_photos_that_a_checkpoint_trained_on(command, zoo, tmp_path):
-    dataset = yc.Dataset(samples.plain(tmp_path / "data"))
+def test_eval_counts_the_photos_that_a_checkpoint_trained_on(command, zoo, shapes, tmp_path):
+    dataset = yc.Dataset(shapes)
     train, val = dataset.read("train"), dataset.read("val")
-    zoo.names, zoo.metadata = samples.NAMES, SeenPhotos.of_run(train, val, None).to_metadata()
+    zoo.names, zoo.metadata = dataset.names, SeenPhotos.of_run(train, val, None).to_metadata()
     yc.save(zoo, tmp_path / "best.safetensors")
-    assert yc.evaluate(zoo, "data", quiet=True)["trained_on"] == 0
+    assert yc.evaluate(zoo, shapes, quiet=True)["trained_on"] == 0
     assert f"trained on {len(train)} of them" in command(
-        "eval", "data", "--weights", "best.safetensors", "--split", "train"
+        "eval", shapes, "--weights", "best.safetensors", "--split", "train"
     )
 
 
