@@ -10,7 +10,7 @@ from PIL import Image
 
 import yolo_cuda as yc
 from tests.models.support import FILES, ZOO_CFG
-from yolo_cuda.media.images import photo_size, read_photo
+from yolo_cuda.media.photos import photo_size, read_photo
 from yolo_cuda.models import Network
 from yolo_cuda.weights.cfg.reader import read_cfg
 from yolo_cuda.weights.cfg.writer import format_cfg

@@ -1,11 +1,17 @@
-"""Class names that a user gives in place of a model's own."""
+"""A model's class names, from a list or a file."""
 
 import os
 from collections.abc import Mapping, Sequence
 
+from yolo_cuda.common.class_names import read_names
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import PathLike
-from yolo_cuda.weights.sidecars import read_names_for
+
+
+def read_names_for(path: PathLike, num_classes: int) -> list[str]:
+    """A names file. Blank lines that only space it out are dropped, unless the class count shows that they count."""
+    names = read_names(path)
+    return names if len(names) == num_classes else read_names(path, skip_spacing=True)
 
 
 def given_names(names: PathLike | Sequence[str], num_classes: int) -> list[str]:

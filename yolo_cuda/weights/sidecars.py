@@ -13,15 +13,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from yolo_cuda.common.class_names import MAX_NAMES_BYTES, read_names, without_spacing
+from yolo_cuda.common.class_names import MAX_NAMES_BYTES
 from yolo_cuda.models.architecture import Architecture
 from yolo_cuda.models.network import Network
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.files import PathLike, read_text, replacing
+from yolo_cuda.utils.files import read_text, replacing
 from yolo_cuda.weights.cfg.reader import MAX_CFG_BYTES, read_cfg
 from yolo_cuda.weights.cfg.writer import format_cfg
 from yolo_cuda.weights.darknet import write_weights
 from yolo_cuda.weights.metadata import current_metadata, dump_metadata, file_sha256
+from yolo_cuda.weights.names import read_names_for
 
 METADATA_SUFFIX = ".yolo-cuda.json"
 MAX_METADATA_BYTES = 2**27
@@ -62,12 +63,6 @@ def read_metadata(weights: Path) -> dict[str, Any]:
         warnings.warn(f"{sidecar} is ignored, as it was written for other weights than {weights.name}", stacklevel=3)
         return {}
     return metadata
-
-
-def read_names_for(path: PathLike, num_classes: int) -> list[str]:
-    """A names file. Blank lines that only space it out are dropped, unless the class count shows that they count."""
-    names = read_names(path)
-    return names if len(names) == num_classes else without_spacing(names)
 
 
 def _texts_to_write(model: Network, cfg: Path, names: Path) -> dict[Path, str]:

@@ -15,8 +15,9 @@ from yolo_cuda.weights.checkpoint import read_checkpoint, write_checkpoint
 from yolo_cuda.weights.darknet import measure_weights, read_weights
 from yolo_cuda.weights.download import locate_weights
 from yolo_cuda.weights.metadata import official_metadata
+from yolo_cuda.weights.names import given_names, read_names_for
 from yolo_cuda.weights.official import COCO_NAMES, OfficialFile, recognise
-from yolo_cuda.weights.sidecars import read_metadata, read_names_for, write_darknet
+from yolo_cuda.weights.sidecars import read_metadata, write_darknet
 
 _PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl")
 
@@ -90,8 +91,9 @@ def load(
         if names is None:
             names = COCO_NAMES if official else _find_names(path, cfg, architecture.num_classes)
     if names is not None:
-        _set_names(model, names)
-    model.architecture = model.architecture.adapted(resize=resize)
+        model.names = given_names(names, model.spec.num_classes)
+    if resize is not None:
+        model.resize = resize
     return model.to(device)
 
 
@@ -164,12 +166,3 @@ def _find_names(weights: Path, cfg: PathLike | None, num_classes: int) -> Path |
             return path.with_suffix(".names")
     others = [path for path in weights.parent.glob("*.names") if path.is_file()]
     return others[0] if len(others) == 1 and len(read_names_for(others[0], num_classes)) == num_classes else None
-
-
-def _set_names(model: Network, names: PathLike | Sequence[str]) -> None:
-    if isinstance(names, Sequence) and not isinstance(names, str):
-        model.names = names
-    elif len(listed := read_names_for(names, model.spec.num_classes)) == model.spec.num_classes:
-        model.names = listed
-    else:
-        raise InputError(f"{names}: {len(listed)} names, but the model has {model.spec.num_classes} classes")

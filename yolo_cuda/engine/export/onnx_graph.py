@@ -1,55 +1,87 @@
-"""A thin builder of ONNX graphs."""
+"""A thin editor of ONNX graphs."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
-
-OPSET = 17
-IR_VERSION = 8  # the oldest that has this opset, so that older runtimes open the file
-
-Dims = Sequence[int | str]
+from onnx import NodeProto, helper, numpy_helper
 
 
 class Graph:
-    """Values are named by strings. Any other operand becomes a constant: int64 if whole, else float32."""
+    """Edits a model in place. Values are named by strings, and nodes stand in the order in which they can run."""
 
-    def __init__(self) -> None:
-        self._proto = onnx.GraphProto(name="yolo_cuda")
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model = model
+        self.nodes = model.graph.node
+        self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
 
-    def input(self, name: str, dims: Dims) -> str:
-        self._proto.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, dims))
+    def readers(self) -> dict[str, list[NodeProto]]:
+        """The nodes that read each value now."""
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for value in node.input:
+                readers[value].append(node)
+        return readers
+
+    def writers(self) -> dict[str, NodeProto]:
+        return {value: node for node in self.nodes for value in node.output}
+
+    def outputs(self) -> list[str]:
+        return [output.name for output in self.model.graph.output]
+
+    def constant(self, value: str) -> np.ndarray | None:
+        """The content of a value, or None if it is computed."""
+        return numpy_helper.to_array(self._constants[value]) if value in self._constants else None
+
+    def add_constant(self, content: Any) -> str:
+        """Whole numbers become int64, and others float32."""
+        array = np.asarray(content)
+        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32, copy=False)
+        name = f"yolo/constant_{len(self._constants)}"
+        self.model.graph.initializer.append(numpy_helper.from_array(array, name))
+        self._constants[name] = self.model.graph.initializer[-1]
         return name
 
-    def output(self, name: str, value: str, dims: Dims, kind: int = onnx.TensorProto.FLOAT) -> None:
-        self._proto.node.append(helper.make_node("Identity", [value], [name], name))
-        self._proto.output.append(helper.make_tensor_value_info(name, kind, dims))
-
     def op(self, kind: str, *operands: Any, **attributes: Any) -> str:
+        """Appends an operator. An operand that is not a string becomes a constant."""
         return self.ops(1, kind, *operands, **attributes)[0]
 
     def ops(self, outputs: int, kind: str, *operands: Any, **attributes: Any) -> list[str]:
-        """An operator with several outputs."""
-        inputs = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
-        name = f"{kind}_{len(self._proto.node)}"
+        """Appends an operator with several outputs."""
+        inputs = [operand if isinstance(operand, str) else self.add_constant(operand) for operand in operands]
+        name = f"yolo/{kind}_{len(self.nodes)}"
         results = [f"{name}_{position}" for position in range(outputs)]
-        self._proto.node.append(helper.make_node(kind, inputs, results, name, **attributes))
+        self.nodes.append(helper.make_node(kind, inputs, results, name, **attributes))
         return results
 
     def slice(self, value: str, axis: int, start: int, end: int) -> str:
         return self.op("Slice", value, [start], [end], [axis])
 
-    def _constant(self, value: Any) -> str:
-        array = np.asarray(value)
-        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32, copy=False)
-        name = f"constant_{len(self._proto.initializer)}"
-        self._proto.initializer.append(numpy_helper.from_array(array, name))
-        return name
+    def output(self, name: str, value: str, dims: Sequence[int | str], kind: int = onnx.TensorProto.FLOAT) -> None:
+        self.nodes.append(helper.make_node("Identity", [value], [name], name))
+        self.model.graph.output.append(helper.make_tensor_value_info(name, kind, dims))
 
-    def to_model(self, metadata: dict[str, str], **fields: Any) -> onnx.ModelProto:
-        opsets = [helper.make_opsetid("", OPSET)]
-        model = helper.make_model(self._proto, opset_imports=opsets, ir_version=IR_VERSION, **fields)
-        helper.set_model_props(model, metadata)
-        return model
+    def prune(self) -> None:
+        """Drops the nodes and constants that no output needs, and the shapes, which edits may have made untrue."""
+        needed = set(self.outputs())
+        for index in reversed(range(len(self.nodes))):
+            if needed.isdisjoint(self.nodes[index].output):
+                del self.nodes[index]
+            else:
+                needed.update(self.nodes[index].input, _read_by_subgraphs(self.nodes[index]))
+        constants = self.model.graph.initializer
+        for index in reversed(range(len(constants))):
+            if constants[index].name not in needed:
+                del constants[index]
+        del self.model.graph.value_info[:]
+
+
+def attribute(node: NodeProto, name: str, default: Any) -> Any:
+    return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
+
+
+def _read_by_subgraphs(node: NodeProto) -> list[str]:
+    inner = [each for branch in node.attribute for each in branch.g.node]
+    return [value for each in inner for value in (*each.input, *_read_by_subgraphs(each))]

@@ -1,79 +1,104 @@
-"""A folded network's layers as ONNX operators."""
+"""A module as an ONNX graph from images to raw heads, by torch's exporter."""
+
+import copy
+import warnings
+from typing import Any, cast
 
 import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
 
-from yolo_cuda.engine.export.onnx_graph import Graph
+from yolo_cuda.common.checks import check_heads
+from yolo_cuda.engine.detection.head_source import ModelInfo
+from yolo_cuda.engine.detection.onnx_file import INPUT, MAX_ONNX_BYTES, head_names
+from yolo_cuda.engine.detection.torch_heads import ModuleHeads
+from yolo_cuda.engine.export.onnx_graph import Graph, attribute
 from yolo_cuda.models import Network
-from yolo_cuda.models.layers import (
-    LUMA,
-    SLOPES,
-    AvgPool,
-    Conv,
-    MaxPool,
-    Route,
-    ScaleChannels,
-    Shortcut,
-    Upsample,
-    inputs_of,
-)
+from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.text import plain
+
+OPSET = 18  # the oldest that the exporter writes
+IR_VERSION = 8  # the oldest that has this opset, so that older runtimes open the file
 
 
-def add_network(graph: Graph, folded: Network, images: str) -> list[str]:
-    """Returns the raw heads."""
-    architecture = folded.architecture
-    if architecture.channels == 1:
-        images = graph.op("Conv", images, np.reshape(LUMA, (1, 3, 1, 1)), kernel_shape=[1, 1])
-    values = {-1: images}
-    for index, layer in enumerate(architecture.layers):
-        values[index] = _add_layer(graph, folded, index, [values[source] for source in inputs_of(layer, index)])
-        if isinstance(layer, Conv | Shortcut | ScaleChannels):
-            values[index] = _activate(graph, values[index], layer.activation)
-    return [values[index] for index in architecture.heads]
+def trace_network(model: nn.Module, info: ModelInfo, dtype: torch.dtype) -> Graph:
+    """The graph computes in `dtype`. Its input and its `[B, A*(5+C), gh, gw]` heads are always float32."""
+    images = torch.zeros(2, 3, *info.input_size)  # the exporter would take a batch of one for a fixed size
+    if isinstance(model, Network):
+        module: nn.Module = model.folded()
+    else:
+        check_heads(ModuleHeads(model, info, images.device, torch.float32)(images), info.spec)
+        module = copy.deepcopy(model)
+    module = _Float32Interface(module, dtype).eval()
+    _check_weights(module, dtype)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # the exporter's, about torch's own insides
+            program = torch.onnx.export(
+                module,
+                (images,),
+                input_names=[INPUT],
+                output_names=head_names(info.spec),
+                dynamic_shapes=({0: "batch"},),
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = plain(str(error.__cause__ or error).strip().partition("\n")[0])
+        raise InputError(f"torch.onnx.export cannot export this {type(model).__name__}: {cause}") from error
+    graph = Graph(cast(torch.onnx.ONNXProgram, program).model_proto)
+    _fold_padding_into_pools(graph)
+    _drop_provenance(graph.model)
+    graph.prune()
+    return graph
 
 
-def _add_layer(graph: Graph, folded: Network, index: int, inputs: list[str]) -> str:
-    layer = folded.architecture.layers[index]
-    channels = [folded.architecture.shapes[source].channels for source in inputs_of(layer, index)]
-    match layer:
-        case Conv():
-            weight, bias = (tensor.cpu().numpy() for tensor in folded.conv_block(index).conv.parameters())
-            window = {"kernel_shape": [layer.size] * 2, "strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
-            return graph.op("Conv", *inputs, weight, bias, group=layer.groups, **window)
-        case MaxPool(size=size, stride=stride, margins=(before, after)):
-            pads = [before, before, after, after]
-            return graph.op("MaxPool", *inputs, kernel_shape=[size] * 2, strides=[stride] * 2, pads=pads)
-        case Shortcut():
-            x, source = inputs
-            if channels[1] > channels[0]:
-                source = graph.slice(source, 1, 0, channels[0])
-            elif channels[1] < channels[0]:
-                source = graph.op("Pad", source, [0, 0, 0, 0, 0, channels[0] - channels[1], 0, 0])
-            return graph.op("Add", x, source)
-        case Route(groups=groups, group_id=part):
-            if groups > 1:
-                bounds = [(count // groups * part, count // groups * (part + 1)) for count in channels]
-                inputs = [graph.slice(value, 1, *bound) for value, bound in zip(inputs, bounds, strict=True)]
-            return graph.op("Concat", *inputs, axis=1) if len(inputs) > 1 else inputs[0]
-        case Upsample(stride=factor):
-            nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            return graph.op("Resize", *inputs, "", [1.0, 1.0, factor, factor], **nearest)
-        case AvgPool():
-            return graph.op("GlobalAveragePool", *inputs)
-        case ScaleChannels():
-            return graph.op("Mul", *inputs)
-    return inputs[0]  # dropout and yolo
+class _Float32Interface(nn.Module):
+    def __init__(self, module: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.module, self.dtype = module.to("cpu", dtype), dtype
+        for layer in module.modules():  # a float32 constant in a user's forward would widen what follows it
+            if isinstance(layer, nn.Conv2d):
+                layer.register_forward_pre_hook(lambda _, inputs: tuple(x.to(dtype) for x in inputs))
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        output = self.module(images.to(self.dtype))
+        heads = [output] if isinstance(output, Tensor) else output
+        return [(head.movedim(4, 2).flatten(1, 2) if head.ndim == 5 else head).float() for head in heads]
 
 
-def _activate(graph: Graph, x: str, activation: str) -> str:
-    match activation:
-        case "leaky":
-            return graph.op("LeakyRelu", x, alpha=SLOPES["leaky"])
-        case "relu":
-            return graph.op("Relu", x)
-        case "logistic":
-            return graph.op("Sigmoid", x)
-        case "swish":
-            return graph.op("Mul", x, graph.op("Sigmoid", x))
-        case "mish":
-            return graph.op("Mul", x, graph.op("Tanh", graph.op("Softplus", x)))
-    return x
+def _check_weights(module: nn.Module, dtype: torch.dtype) -> None:
+    weights = list(module.parameters())
+    if sum(weight.nbytes for weight in weights) > MAX_ONNX_BYTES:
+        raise InputError(f"the model's weights are above the limit of {MAX_ONNX_BYTES:,} bytes for an ONNX file")
+    if not all(weight.isfinite().all() for weight in weights):
+        cause = "overflow float16; export it in float32" if dtype == torch.float16 else "hold NaN or infinity"
+        raise InputError(f"the model's weights {cause}")
+
+
+def _fold_padding_into_pools(graph: Graph) -> None:
+    """torch pads a pool unevenly by a copy with minus infinity, which is slow and has no int8 form. ONNX needs none."""
+    writers = graph.writers()
+    for pool in graph.nodes:
+        pad = writers.get(pool.input[0]) if pool.op_type == "MaxPool" else None
+        if pad is None or pad.op_type != "Pad" or len(pad.input) != 3 or any(attribute(pool, "pads", ())):
+            continue
+        margins, fill = map(graph.constant, pad.input[1:])
+        if margins is None or fill != -np.inf or margins.size != 8:
+            continue
+        outer, spatial = np.hsplit(margins.reshape(2, 4), 2)
+        if not outer.any() and (spatial >= 0).all() and (spatial < attribute(pool, "kernel_shape", 0)).all():
+            pool.input[0] = pad.input[0]
+            others = [each for each in pool.attribute if each.name != "pads"]
+            del pool.attribute[:]
+            pool.attribute.extend([*others, onnx.helper.make_attribute("pads", spatial.ravel().tolist())])
+
+
+def _drop_provenance(model: onnx.ModelProto) -> None:
+    """The exporter notes the source line of each node, with the paths of the machine that it ran on."""
+    graph = model.graph
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
+        del part.metadata_props[:]
+    model.ir_version = IR_VERSION
