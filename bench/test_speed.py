@@ -12,7 +12,7 @@ import torch
 
 from bench import cases
 from bench.case import ON_GPU, OURS
-from yolo_cuda.engine.training.heap import keeping_freed_memory
+from yolo_cuda.cli.malloc import keeping_freed_memory
 
 _current = {}
 

@@ -13,9 +13,9 @@ from bench.stock import with_stock_layers
 from tests.cases import make_targets
 from tests.conftest import find_real_data
 from yolo_cuda.data.loader import Batch
+from yolo_cuda.engine.training.distributed import process_group
 from yolo_cuda.engine.training.learner import Learner
 from yolo_cuda.engine.training.settings import Settings
-from yolo_cuda.engine.training.team import joined_team
 from yolo_cuda.utils.device import choose_precision
 
 
@@ -67,8 +67,8 @@ def training_from_jpeg(model, batch):
         return batch / history[1]["images_per_second"]
 
     def ready_batches(steps=13):
-        with joined_team(None) as team:
-            learner = Learner(yc.YOLOv3(3, model), Settings(batch=batch), team)
+        with process_group(None) as group:
+            learner = Learner(yc.YOLOv3(3, model), Settings(batch=batch), group)
             batches = itertools.repeat(synthetic_batch(learner.model.spec, batch))
             for _ in range(2):  # the first round warms up
                 started = time.perf_counter()

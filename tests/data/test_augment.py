@@ -4,7 +4,8 @@ import torch
 from PIL import Image
 
 from tests.data.samples import write
-from yolo_cuda.data.augment import Augmentation, draw_layout, place_boxes
+from yolo_cuda.data.augment import draw_layout, place_boxes
+from yolo_cuda.data.augment_options import Augmentation
 from yolo_cuda.data.dataset import Dataset
 from yolo_cuda.data.loader import BatchOrder, Loader, Photos, one_pass
 from yolo_cuda.data.render import pack, render

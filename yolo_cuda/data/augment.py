@@ -9,6 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_cuda.data.augment_options import DEFAULT_AUGMENTATION as DEFAULT_AUGMENTATION
+from yolo_cuda.data.augment_options import Augmentation
+
 TILES = 4  # top left, top right, bottom left, bottom right
 MIN_SIDE = 1.0  # input pixels
 # A cut box is kept if this share of each side is in view. People rarely label slivers, so learning them brings false
@@ -18,38 +21,6 @@ PLAINLY_VISIBLE = 0.15  # of the input's longer side
 
 _IS_FAR_TILE = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], dtype=bool)  # [tile, axis]
 _YIQ_FROM_RGB = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
-
-
-@dataclass(frozen=True)
-class Augmentation:
-    """How far each property may vary. With all at zero a photo is only fitted to the input.
-
-    Args:
-        scale: Zooms by a factor between 1 / (1 + scale) and 1 + scale.
-        aspect: Likewise for width / height.
-        shift: Shifts by up to this share of the input.
-        flip: The chance of a flip left to right.
-        flip_vertical: The chance of a flip upside down.
-        mosaic: The chance that an image is made from four photos of its batch.
-        hue: Turns the hue by up to this share of the colour circle.
-        saturation: A factor, as for `scale`.
-        value: A factor for the brightness, as for `scale`.
-    """
-
-    scale: float = 0.0
-    aspect: float = 0.0
-    shift: float = 0.0
-    flip: float = 0.0
-    flip_vertical: float = 0.0
-    mosaic: float = 0.0
-    hue: float = 0.0
-    saturation: float = 0.0
-    value: float = 0.0
-
-
-DEFAULT_AUGMENTATION = Augmentation(
-    scale=0.25, aspect=0.15, shift=0.1, flip=0.5, mosaic=0.5, hue=0.015, saturation=0.4, value=0.25
-)
 
 
 @dataclass(frozen=True)

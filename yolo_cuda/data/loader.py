@@ -9,20 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from threading import Lock
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_cuda.data.augment import Augmentation, draw_layout, place_boxes
+from yolo_cuda.data.augment import draw_layout, place_boxes
+from yolo_cuda.data.augment_options import Augmentation
 from yolo_cuda.data.render import RawBatch, pack, render
+from yolo_cuda.data.split import Split
 from yolo_cuda.media.photos import read_photo
 from yolo_cuda.media.resizing import Letterbox, resize
 from yolo_cuda.utils.threads import WORKERS, run_ahead
-
-if TYPE_CHECKING:
-    from yolo_cuda.data.split import Split
 
 MAX_OVERSAMPLING = 1.6  # a photo with more pixels a side than this many times the input's is reduced when decoded
 _PACKERS, _BATCHES_AHEAD = 2, 3
@@ -47,7 +46,7 @@ class Batch(NamedTuple):
 class Photos:
     """Decodes a split's photos, and keeps the first that fit in `cache_bytes`. With shuffling, evicting is no use."""
 
-    def __init__(self, split: "Split", size: tuple[int, int], cache_bytes: int, stretch: bool = False) -> None:
+    def __init__(self, split: Split, size: tuple[int, int], cache_bytes: int, stretch: bool = False) -> None:
         self._split, self._stretch = split, stretch
         self._largest = [round(MAX_OVERSAMPLING * side) for side in size]
         self._cache: dict[int, np.ndarray] = {}
@@ -73,7 +72,7 @@ class Loader:
 
     def __init__(
         self,
-        split: "Split",
+        split: Split,
         size: tuple[int, int],
         device: torch.device,
         threads: int,
@@ -119,7 +118,7 @@ class Loader:
 
 
 def one_pass(
-    split: "Split",
+    split: Split,
     size: tuple[int, int],
     batch_size: int,
     device: torch.device,

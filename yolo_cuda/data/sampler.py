@@ -41,3 +41,8 @@ class BatchSampler:
         filled = (self._shares[photos].max(axis=0)[::-1] * size).round().clip(1)
         height, width = (stride * math.ceil(side / stride) for side in filled)
         return height, width
+
+    def smallest(self, size: tuple[int, int], stride: int) -> tuple[int, int]:
+        """The `trimmed` input with the fewest pixels."""
+        one_of_each = np.unique(self._groups, return_index=True)[1]
+        return min((self.trimmed(photo[None], size, stride) for photo in one_of_each), key=math.prod)

@@ -6,7 +6,7 @@ import signal
 import sys
 
 import yolo_cuda as yc
-from yolo_cuda.engine.training import recorder
+from yolo_cuda.engine.training import recorder, run, saver
 from yolo_cuda.engine.training.learner import Learner
 
 STEP = Learner.step
@@ -14,7 +14,7 @@ STEP = Learner.step
 
 def signalling_step(at, number):
     def replacement(self, batches, step_number, learning_rate):
-        if step_number == at and self.team.rank == self.team.size - 1:
+        if step_number == at and self.group.rank == self.group.world_size - 1:
             os.kill(os.getpid(), number)
         return STEP(self, batches, step_number, learning_rate)
 
@@ -22,8 +22,9 @@ def signalling_step(at, number):
 
 
 def main(at, signal_name, data, flags):
-    recorder.MAX_SAVING_SHARE = float("inf")  # saves after every epoch, however short
+    saver.MAX_SAVING_SHARE = float("inf")  # saves after every epoch, however short
     Learner.step = signalling_step(int(at), getattr(signal, signal_name))
+    recorder.plot_history = run.write_report = lambda *_: None  # charts take longer than these runs
     for each in json.loads(flags):
         try:
             yc.train(data, **each)

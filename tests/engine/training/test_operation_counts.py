@@ -7,14 +7,14 @@ import torch
 import yolo_cuda as yc
 from tests.cases import make_targets
 from yolo_cuda.data.loader import Batch
+from yolo_cuda.engine.training.distributed import process_group
 from yolo_cuda.engine.training.learner import Learner
 from yolo_cuda.engine.training.settings import Settings
-from yolo_cuda.engine.training.team import joined_team
 
 
 def test_a_bfloat16_step_of_full_yolov3(pretend_gpu):
-    with joined_team("cuda") as team:
-        learner = Learner(yc.YOLOv3(), Settings(batch=2), team)
+    with process_group("cuda") as group:
+        learner = Learner(yc.YOLOv3(), Settings(batch=2), group)
     images = torch.rand(2, 32, 32, 3, device="cuda").permute(0, 3, 1, 2)
     batches = itertools.repeat(Batch(images, make_targets(learner.model.spec, 4, device="cuda")))
     assert learner.dtype == torch.bfloat16

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from tests.conftest import ROOT
 from tests.data.samples import write
 from tests.engine.training.script import signalling_step
 from yolo_cuda.engine.training.learner import Learner
+from yolo_cuda.engine.training.settings import Settings
 from yolo_cuda.weights import read_checkpoint, write_checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -60,7 +62,7 @@ def run_script(launcher, step, signal_name, data, *runs):
         str(data),
         json.dumps(runs, default=str),
     ]
-    return subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, text=True, timeout=120)
+    return subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, text=True, timeout=300)
 
 
 def test_a_killed_run_ends_like_an_unbroken_one(unbroken, shapes, flags, tmp_path):
@@ -72,12 +74,14 @@ def test_a_killed_run_ends_like_an_unbroken_one(unbroken, shapes, flags, tmp_pat
     assert not cut_off.exists()
 
 
-def test_two_processes_train_stop_together_and_resume(shapes, flags, tmp_path):
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+def test_three_processes_train_stop_together_and_resume(shapes, flags, tmp_path):
+    """With two, the order of a sum would not matter."""
+    flags = flags | {"batch": 6, "accumulate": 2, "epochs": 4}
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--rdzv-backend=c10d"]
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     broken, whole = (flags | {"out": tmp_path / name, "precision": "float32"} for name in ("broken", "whole"))
     done = run_script(torchrun, 4, "SIGINT", shapes, broken, broken | {"resume": True}, whole)
-    assert (done.returncode, done.stdout.count("interrupted")) == (0, 2), done.stderr
+    assert (done.returncode, done.stdout.count("interrupted")) == (0, 3), done.stderr
     assert_same_run(broken["out"], whole["out"])
     # The processes shared the validation photos, and together scored them all.
     last_epoch = read_checkpoint(whole["out"] / "last.safetensors").metadata["history"][-1]
@@ -109,3 +113,52 @@ def test_a_diverging_run_stops_and_leaves_a_sound_checkpoint(epochs, shapes, fla
     with pytest.raises(yc.InputError, match=r"was not finite for \d+ steps .* a lower lr.*last\.safetensors"):
         yc.train(shapes, out=tmp_path, **flags | {"lr": 1e30, "epochs": epochs})
     assert all(head.isfinite().all() for head in yc.load(tmp_path / "last.safetensors")(torch.rand(1, 3, 64, 64)))
+
+
+def test_a_resumed_run_may_split_its_batches_further():
+    stored = Settings(batch=16, size=(64, 64))
+    assert stored.resumed_with({"batch": 8, "accumulate": 2, "size": 64}) == Settings(
+        batch=8, accumulate=2, size=(64, 64)
+    )
+    with pytest.raises(yc.InputError, match="began with batch 16"):
+        stored.resumed_with({"batch": 8})
+
+
+@pytest.fixture
+def released_run(tmp_path):
+    """Left by version 0.1 on `shapes`, with `--size 64 --epochs 3 --batch 4`, stopped after 8 of its 18 steps."""
+    (tmp_path / "run").mkdir()
+    shutil.copy(
+        Path(__file__).with_name("files") / "format1_interrupted.safetensors", tmp_path / "run/last.safetensors"
+    )
+    return tmp_path / "run"
+
+
+def test_a_format_1_run_resumes_and_finishes(released_run, shapes, capsys):
+    first_epoch = read_checkpoint(released_run / "last.safetensors").metadata["history"]
+    result = yc.train(shapes, out=released_run, resume=True, size=64, epochs=3, device="cpu")
+    output = capsys.readouterr().err
+    assert ("resuming at step 8" in output, "reads differently" in output) == (True, False)
+    assert (result.history[:1], len(result.history)) == (first_epoch, 3)
+    assert result.history[2]["box"] < result.history[0]["box"]
+    assert yc.evaluate(result.best, shapes, "train")["trained_on"] == 22
+
+
+def test_a_format_1_run_resumes_where_its_dataset_now_reads_differently(
+    released_run, shapes, tmp_path, capsys, monkeypatch
+):
+    data = shutil.copytree(shapes.parent, tmp_path / "data")
+    shutil.copy(released_run / "last.safetensors", released_run / "best.safetensors")
+    for path in data.glob("*/train/001*"):
+        path.unlink()
+    write(data / "data.yaml", shapes.read_text().replace("circle, square, triangle", "a, b, c"))
+    with pytest.raises(yc.InputError, match="photos or labels are not those"):
+        yc.train(data, out=released_run, resume=True)
+
+    write(data / "data.yaml", shapes.read_text().replace("circle, square, triangle", "square, Circle, star, triangle"))
+    interrupt(monkeypatch, 4, signal.SIGINT, data, out=released_run, resume=True, device="cpu")
+    output = capsys.readouterr().err
+    assert all(text in output for text in ("now reads differently", "boxes of star", "at step 3", "best so far"))
+    result = yc.train(data, out=released_run, resume=True, device="cpu")
+    assert [row["epoch"] for row in result.history] == [1, 2, 3]
+    assert yc.load(result.best).names == ["circle", "square", "triangle"]

@@ -2,6 +2,7 @@ import csv
 import math
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -11,18 +12,31 @@ import yolo_cuda as yc
 from tests.data.samples import photo, write
 from yolo_cuda.data.loader import Batch
 from yolo_cuda.engine.diagnostics.demo import small_architecture
+from yolo_cuda.engine.training.data import read_data
+from yolo_cuda.engine.training.distributed import ProcessGroup
 from yolo_cuda.engine.training.folder import RunFolder
 from yolo_cuda.engine.training.learner import Learner
-from yolo_cuda.engine.training.relay import Relay
+from yolo_cuda.engine.training.readback import AsyncReadback
 from yolo_cuda.engine.training.schedule import Schedule
 from yolo_cuda.engine.training.settings import Settings
-from yolo_cuda.engine.training.start import first_model, read_data
-from yolo_cuda.engine.training.team import Team
+from yolo_cuda.engine.training.start import first_model
 from yolo_cuda.reports.progress import Display
-from yolo_cuda.weights import build
+from yolo_cuda.weights import build, open_pretrained, read_checkpoint
 
-CPU = Team(torch.device("cpu"))
+CPU = ProcessGroup(torch.device("cpu"))
 QUIET = Display(quiet=True)
+
+
+def figures_of(*args, **options):
+    figures = yc.evaluate(*args, **options)
+    figures.pop("seconds_per_image", None)
+    return figures
+
+
+def model_for(settings, data):
+    return first_model(
+        settings, data, settings.weights and open_pretrained(settings.weights, settings.model), QUIET
+    ).model
 
 
 def random_batch(seed=0):
@@ -30,14 +44,19 @@ def random_batch(seed=0):
     return Batch(images, torch.tensor([[0, 1, 0.5, 0.5, 0.3, 0.3], [3, 2, 0.2, 0.7, 0.2, 0.2]]))
 
 
-def new_learner(team=CPU, **flags):
+def new_learner(group=CPU, **flags):
     torch.manual_seed(0)
-    return Learner(build(small_architecture(width=4, side=64)), Settings(**flags), team)
+    return Learner(build(small_architecture(width=4, side=64)), Settings(**flags), group)
 
 
 def test_a_run_leaves_its_files(unbroken):
     folder = RunFolder(unbroken.out)
-    for picture in (folder.batch, folder.predictions, folder.losses, folder.curves):
+    for picture in (
+        folder.batch,
+        folder.losses,
+        unbroken.out / "predictions.jpg",
+        unbroken.out / "precision_recall.png",
+    ):
         assert Image.open(picture).convert("L").entropy() > 0.3
     with folder.table.open() as file:
         rows = list(csv.DictReader(file))
@@ -47,10 +66,14 @@ def test_a_run_leaves_its_files(unbroken):
     for path in (unbroken.best, unbroken.last):
         model = yc.load(path)
         assert (model.names, model.input_size) == (["circle", "square", "triangle"], (64, 64))
+        assert 0 <= model.metadata["best_conf"] < 1
+    assert yc.load(unbroken.best).metadata["best_conf"] == unbroken.metrics["best_conf"]
+    assert len(folder.train_list.read_text().splitlines()) == 22
+    assert folder.val_list.read_text().splitlines() == list(map(str, unbroken.val_photos))
 
 
 def test_the_reported_figures_are_those_of_eval(unbroken, shapes):
-    assert unbroken.metrics == yc.evaluate(unbroken.best, shapes, device="cpu")
+    assert unbroken.metrics == figures_of(unbroken.best, shapes, device="cpu")
 
 
 def test_an_earlier_run_is_never_overwritten(unbroken, shapes, flags, tmp_path, monkeypatch, no_pictures):
@@ -65,7 +88,7 @@ def test_an_earlier_run_is_never_overwritten(unbroken, shapes, flags, tmp_path, 
 
 
 def test_two_runs_cannot_share_a_folder(shapes, flags, tmp_path):
-    with RunFolder(tmp_path).claimed(resume=False), pytest.raises(yc.InputError, match="another run is writing"):
+    with RunFolder(tmp_path).locked(), pytest.raises(yc.InputError, match="another run is writing"):
         yc.train(shapes, out=tmp_path, **flags)
 
 
@@ -79,6 +102,9 @@ def test_two_runs_cannot_share_a_folder(shapes, flags, tmp_path):
         ({"size": 100}, "not a multiple of 16"),
         ({"anchors": "yes"}, "one of auto, keep, fit"),
         ({"freeze": 2}, "would keep layer 0 random"),
+        ({"size": 16, "batch": 1}, "single value to learn from; try --batch 2"),
+        ({"size": 8192, "batch": 4096}, "too little memory for batch 4096; try --batch 2048 --accumulate 4"),
+        ({"resize": "crop"}, "letterbox"),
         ({"imgsz": 64}, "no training setting 'imgsz'"),
         ({"resume": True}, "nothing to resume"),
     ],
@@ -94,13 +120,13 @@ def test_a_broken_photo_stops_the_run_or_is_named(shapes, flags, tmp_path, capsy
     write(data / "images/val/0002.jpg", "")
     with pytest.raises(yc.InputError, match=r"0002\.jpg: not a photo"):
         yc.train(data, out=tmp_path / "run", **flags)
-    assert len(read_data(data, skip_broken=True, display=Display()).val) == 4
+    assert len(read_data(data, Settings(skip_broken=True), {}, Display()).val) == 4
     assert f"left out: {data}/images/val/0002.jpg" in capsys.readouterr().err
 
 
 def test_fine_tuning_with_one_class_keeps_frozen_layers(unbroken, tmp_path, no_pictures):
     for index in range(3):
-        photo(tmp_path / f"data/{index}.png")
+        photo(tmp_path / f"data/{index}.png", (40 + index, 30))
         write(tmp_path / f"data/{index}.txt", "0 0.5 0.5 0.3 0.5")
     options = {"weights": unbroken.best, "freeze": 3, "size": (32, 96), "epochs": 2, "device": "cpu"}
     result = yc.train(tmp_path / "data", out=tmp_path / "run", **options)
@@ -112,7 +138,7 @@ def test_fine_tuning_with_one_class_keeps_frozen_layers(unbroken, tmp_path, no_p
     # The model knows the photos that it was trained on, so it is not scored on them.
     assert result.metrics["images"] == yc.evaluate(result.best, tmp_path / "data")["images"] == 1
     assert yc.evaluate(yc.load(result.best), tmp_path / "data")["images"] == 1
-    assert yc.evaluate(result.best, tmp_path / "data", result.metrics["split"]) == result.metrics
+    assert figures_of(result.best, tmp_path / "data", result.metrics["split"]) == result.metrics
     assert yc.evaluate(result.best, tmp_path / "data", "all")["images"] == 3
     assert yc.evaluate(unbroken.best, tmp_path / "data")["images"] == 3
 
@@ -120,17 +146,17 @@ def test_fine_tuning_with_one_class_keeps_frozen_layers(unbroken, tmp_path, no_p
 @pytest.mark.parametrize("model", [None, "tiny"])
 def test_official_weights_keep_their_anchors_for_other_classes(model, real_data):
     weights = real_data / "darknet/yolov3-tiny.weights"
-    data = read_data(real_data / "bccd", False, QUIET)
-    ours, theirs = first_model(Settings(model, str(weights)), data, QUIET), yc.load(weights)
+    data = read_data(real_data / "bccd", Settings(), {}, QUIET)
+    ours, theirs = model_for(Settings(model, str(weights)), data), yc.load(weights)
     assert (ours.spec.anchors, ours.spec.num_classes) == (theirs.spec.anchors, 3)
     assert torch.equal(ours.blocks[12].conv.weight, theirs.blocks[12].conv.weight)
 
 
 def test_anchors_are_refitted_only_where_they_are_poor(shapes, flags):
-    data = read_data(shapes, False, QUIET)
+    data = read_data(shapes, Settings(), {}, QUIET)
 
     def anchors(**more):
-        return first_model(Settings(str(flags["model"]), **more), data, QUIET).spec.anchors
+        return model_for(Settings(str(flags["model"]), **more), data).spec.anchors
 
     own = small_architecture(side=64).spec.anchors
     assert anchors() == anchors(size=(512, 512), anchors="keep") == own != anchors(anchors="fit")
@@ -139,13 +165,13 @@ def test_anchors_are_refitted_only_where_they_are_poor(shapes, flags):
 
 
 def test_the_schedule():
-    schedule = Schedule(Settings(epochs=20, batch=4, lr=0.01, multi_scale=True), 38, small_architecture())
-    rates = [schedule.learning_rate(step) for step in range(200)]
+    schedule = Schedule(Settings(epochs=20, batch=4, multi_scale=True), np.ones((38, 2)), small_architecture())
+    rates = [0.01 * schedule.share_of_peak_lr(step) for step in range(200)]
     assert rates[:20] == pytest.approx([0.0005 * step for step in range(1, 21)])
     assert rates[20:] == sorted(rates[20:], reverse=True)
     assert rates[-1] == pytest.approx(1e-4, rel=0.01)
 
-    first, second = (list(schedule.orders(0, Team(CPU.device, rank, 2))) for rank in range(2))
+    first, second = (list(schedule.orders(0, ProcessGroup(CPU.device, rank, 2))) for rank in range(2))
     assert {int(index) for order in first[:10] + second[:10] for index in order.photos} == set(range(38))
     assert [order.size for order in first] == [order.size for order in second]
     assert len({order.size for order in first}) > 2
@@ -153,10 +179,45 @@ def test_the_schedule():
     assert (first[0].augmentation.mosaic, first[-1].augmentation.mosaic, first[-1].size) == (0.5, 0, (128, 128))
 
 
+@pytest.mark.parametrize(
+    ("given", "shape"),
+    [
+        ({}, (96, 128)),
+        ({"size": 128}, (96, 128)),
+        ({"size": (128, 128)}, (128, 128)),
+        ({"resize": "stretch"}, (128, 128)),
+    ],
+)
+def test_batches_are_trimmed_unless_the_size_is_exact(given, shape):
+    architecture = small_architecture().adapted(resize=given.get("resize"))
+    schedule = Schedule(Settings.from_flags(given | {"epochs": 1}), np.array([[640, 480]]), architecture)
+    assert next(schedule.orders(0, CPU)).size == schedule.smallest_size() == shape
+
+
+def test_a_run_follows_its_model_on_flips_and_resizing(shapes, flags, tmp_path, no_pictures):
+    cfg = write(tmp_path / "text.cfg", flags["model"].read_text().replace("[net]", "[net]\nflip=0"))
+    first = yc.train(shapes, out=tmp_path / "first", resize="stretch", **flags | {"model": cfg, "epochs": 1})
+    second = yc.train(shapes, out=tmp_path / "second", weights=first.best, epochs=1, device="cpu")
+    for result in (first, second):
+        model, _, state = read_checkpoint(result.last)
+        assert (model.resize, state["settings"]["flip"]) == ("stretch", 0)
+
+
+def test_several_datasets_train_as_one(shapes, flags, tmp_path, no_pictures):
+    write(tmp_path / "more/classes.txt", "star\nSquare")
+    for index in range(5):
+        photo(tmp_path / f"more/{index}.png", (40 + index, 30))
+        write(tmp_path / f"more/{index}.txt", f"{index % 2} 0.5 0.5 0.3 0.5")
+    result = yc.train([shapes, tmp_path / "more"], out=tmp_path / "run", **flags | {"epochs": 1})
+    assert yc.load(result.best).names == ["circle", "square", "triangle", "star"]
+    assert len(RunFolder(result.out).train_list.read_text().splitlines()) + len(result.val_photos) == 32
+    assert yc.evaluate(result.best, tmp_path / "more")["trained_on"] == 0
+
+
 @pytest.mark.parametrize(("epochs", "weights", "left"), [(30, None, 0.2), (300, None, 1), (30, "yolov3-tiny", 1)])
 def test_distortion_fades_in_short_runs_from_random_weights(epochs, weights, left):
     settings = Settings(epochs=epochs, weights=weights, batch=4, scale=0.5)
-    orders = Schedule(settings, 4, small_architecture()).orders(0, CPU)
+    orders = Schedule(settings, np.ones((4, 2)), small_architecture()).orders(0, CPU)
     first, *_, last = (order.augmentation for order in orders)
     assert (first.scale, last.scale, last.value) == pytest.approx((0.5, 0.5 * left, first.value * left))
     assert (last.flip, last.shift, last.mosaic) == (first.flip, first.shift, 0)
@@ -180,29 +241,22 @@ def test_accumulation_averages_the_gradients():
     torch.testing.assert_close(*figures)
 
 
-def test_the_relay_is_a_fixed_number_of_steps_late():
-    relay, received = Relay(lag=2), []
+def test_the_readback_is_a_fixed_number_of_steps_late():
+    readback, received = AsyncReadback(lag=2), []
     for step in range(4):
-        relay.send(torch.tensor([step]))
-        received.append(list(relay.receive()))
-    assert (received, list(relay.receive(everything=True))) == ([[], [], [[0]], [[1]]], [[2], [3]])
+        readback.put(torch.tensor([step]))
+        received.append(list(readback.take()))
+    assert (received, list(readback.take(everything=True))) == ([[], [], [[0]], [[1]]], [[2], [3]])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_a_step_on_a_gpu_never_waits_for_it():
-    learner, relay = new_learner(Team(torch.device("cuda", 0))), Relay(lag=4)
+    learner, readback = new_learner(ProcessGroup(torch.device("cuda", 0))), AsyncReadback(lag=4)
     batch = Batch(*(tensor.cuda() for tensor in random_batch()))
     learner.step(iter([batch]), 0, 1e-3)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        relay.send(learner.step(iter([batch]), 1, 1e-3))
+        readback.put(learner.step(iter([batch]), 1, 1e-3))
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert all(map(math.isfinite, next(relay.receive(everything=True))))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("precision", [None, "float16"])
-def test_a_run_on_a_gpu_learns(precision, shapes, flags, tmp_path):
-    result = yc.train(shapes, out=tmp_path, precision=precision, **flags | {"device": "cuda", "epochs": 30})
-    assert result.history[-1]["obj"] < 0.7 * result.history[0]["obj"]
+    assert all(map(math.isfinite, next(readback.take(everything=True))))

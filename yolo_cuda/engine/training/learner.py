@@ -1,5 +1,6 @@
 """One optimiser step, queued on the device without ever waiting for it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from copy import deepcopy
@@ -12,11 +13,12 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from yolo_cuda.data.loader import Batch
+from yolo_cuda.engine.training.distributed import ProcessGroup
 from yolo_cuda.engine.training.settings import Settings
-from yolo_cuda.engine.training.team import Team
 from yolo_cuda.models import Network
 from yolo_cuda.ops import YoloLoss
 from yolo_cuda.utils.device import choose_precision
+from yolo_cuda.utils.torch_internals import copy_all
 
 LOSS_OPTIONS: dict[str, Any] = {"box_weight": 2.0, "focal_gamma": 1.0, "ignore_scope": "image"}
 BETAS = (0.9, 0.99)
@@ -29,29 +31,36 @@ _FLOAT16_SCALE = 1024.0
 
 
 class Learner:
-    """A model, its optimiser, and `average`, the moving average of its weights that is scored and saved."""
+    """A model, its optimiser, and `average`, the moving average of its weights that is scored and saved.
 
-    def __init__(self, model: Network, settings: Settings, team: Team) -> None:
-        self.settings, self.team = settings, team
-        self.dtype = choose_precision(team.device, settings.precision, training=True)
-        self.model = model.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    `lr_factors` multiply the learning rate of the parameters that they name.
+    """
+
+    def __init__(
+        self, model: Network, settings: Settings, group: ProcessGroup, lr_factors: Mapping[str, float] | None = None
+    ) -> None:
+        self.settings, self.group = settings, group
+        self.dtype = choose_precision(group.device, settings.precision, training=True)
+        self.model = model.to(group.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         for block in list(model.blocks)[: settings.freeze]:
             block.requires_grad_(False).eval()
         self.average = deepcopy(model).requires_grad_(False).eval()
-        self._parallel = _in_parallel(model, team) if team.size > 1 else None
+        self._parallel = _in_parallel(model, group) if group.world_size > 1 else None
         self._loss = YoloLoss(model.spec, **LOSS_OPTIONS)
 
         self._parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
-        self._optimizer = _optimizer(list(self._parameters.values()), settings.weight_decay)
+        self._optimizer = _optimizer(self._parameters, lr_factors or {}, settings.weight_decay)
         # In every precision, the scaler is how the fused optimiser skips a non-finite step without asking the host.
         self._fixed_scale = None if self.dtype == torch.float16 else 1.0
-        self._scaler = torch.amp.GradScaler(team.device.type, self._fixed_scale or _FLOAT16_SCALE)
+        self._scaler = torch.amp.GradScaler(group.device.type, self._fixed_scale or _FLOAT16_SCALE)
 
         self._norms = [each for each in model.modules() if isinstance(each, nn.BatchNorm2d) and each.training]
         self._statistics = [each for norm in self._norms for each in norm.buffers() if each.is_floating_point()]
         self._lengths = [len(each) for each in self._statistics]
         self._has_dropout = any(isinstance(each, nn.Dropout) for each in model.modules())
         self._weights, self._averages = _floats(model), _floats(self.average)
+        if self._parallel:
+            self._settle_buckets()
 
     def step(self, batches: Iterator[Batch], number: int, learning_rate: float) -> Tensor:
         """Learns from the next `accumulate` batches. Returns box, obj and cls loss and gradient norm, on the device."""
@@ -69,23 +78,36 @@ class Learner:
         if statistics is not None:  # one overflow would otherwise stay in the running statistics for good
             updated = torch.cat(self._statistics)
             repaired = torch.where(updated.isfinite(), updated, statistics)
-            torch._foreach_copy_(self._statistics, repaired.split(self._lengths))
+            copy_all(self._statistics, repaired.split(self._lengths))
         decay = min(number / (number + EMA_SPEED), MAX_EMA_DECAY)
         get_ema_multi_avg_fn(decay)(self._averages, self._weights, number)
         return torch.cat([parts.mean(0), norm[None]])
 
     def _prepare(self, number: int, learning_rate: float) -> None:
-        for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate
+        for parameters in self._optimizer.param_groups:
+            parameters["lr"] = learning_rate * parameters["lr_factor"]
         # A plain mean at first, so that a short run does not end on the statistics that it began with.
         for norm in self._norms if number * NORM_MOMENTUM < 1 else ():
             norm.momentum = max(NORM_MOMENTUM, 1 / (number + 1))
         if self._has_dropout:
-            torch.manual_seed(hash((self.settings.seed, number, self.team.rank)))
+            seed_generators(hash((self.settings.seed, number, self.group.rank)), self.group.device)
+
+    def _settle_buckets(self) -> None:
+        """DistributedDataParallel regroups its gradients after its first pass, which changes the order of their sums.
+
+        With that pass made here, a step gives the same bits whether or not it is the first after a resume.
+        """
+        modes = [(module, module.training) for module in self.model.modules()]
+        self.model.eval()
+        side, device = self.model.architecture.size_step, self.group.device
+        self._backward(Batch(torch.zeros(1, 3, side, side, device=device), torch.empty(0, 6, device=device)), True)
+        self._optimizer.zero_grad()
+        for module, training in modes:
+            module.training = training
 
     def _backward(self, batch: Batch, is_last: bool) -> Tensor:
         with nullcontext() if self._parallel is None or is_last else self._parallel.no_sync():
-            with torch.autocast(self.team.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            with torch.autocast(self.group.device.type, self.dtype, enabled=self.dtype != torch.float32):
                 heads = (self._parallel or self.model)(batch.images)
             loss = self._loss(heads, batch.targets)
             self._scaler.scale(loss.total / self.settings.accumulate).backward()
@@ -109,20 +131,35 @@ class Learner:
             self._scaler.load_state_dict(scaler_state)
 
 
-def _in_parallel(model: Network, team: Team) -> DistributedDataParallel:
+def seed_generators(seed: int, device: torch.device) -> None:
+    """Unlike `torch.manual_seed`, this leaves the other GPUs alone. `device` must be the current one."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+def _in_parallel(model: Network, group: ProcessGroup) -> DistributedDataParallel:
     # Running statistics play no part in a training step, so they are sent only before validation.
-    device_ids = [team.device] if team.device.type == "cuda" else None
+    device_ids = [group.device] if group.device.type == "cuda" else None
     is_renamed = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
     no_buffers: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
     return DistributedDataParallel(model, device_ids, gradient_as_bucket_view=True, **no_buffers)
 
 
-def _optimizer(parameters: list[nn.Parameter], weight_decay: float) -> torch.optim.AdamW:
-    kernels, rest = ([each for each in parameters if (each.ndim > 1) == is_kernel] for is_kernel in (True, False))
-    groups = [{"params": kernels, "weight_decay": weight_decay}, {"params": rest, "weight_decay": 0.0}]
+def _optimizer(
+    parameters: Mapping[str, nn.Parameter], lr_factors: Mapping[str, float], weight_decay: float
+) -> torch.optim.AdamW:
+    alike = defaultdict(list)
+    for name, parameter in parameters.items():
+        alike[lr_factors.get(name, 1.0), weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
+    # AdamW multiplies the decay by the group's rate, but every kernel is to shrink alike.
+    groups = [
+        {"params": members, "lr_factor": factor, "weight_decay": decay / factor}
+        for (factor, decay), members in alike.items()
+    ]
     optimizer = torch.optim.AdamW(groups, betas=BETAS, fused=True)
     # Made now and filled in place on resuming: the fused step needs the moments laid out like their parameters.
-    for parameter in parameters:
+    for parameter in parameters.values():
         moments = {key: torch.zeros_like(parameter) for key in ("exp_avg", "exp_avg_sq")}
         optimizer.state[parameter] = {"step": parameter.new_zeros(()), **moments}
     return optimizer

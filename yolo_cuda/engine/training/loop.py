@@ -2,64 +2,85 @@
 
 import math
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from itertools import chain
 
 import torch
 
-from yolo_cuda.data.dataset import usable_cores
 from yolo_cuda.data.loader import Batch, Loader
-from yolo_cuda.engine.evaluation.metrics import score
-from yolo_cuda.engine.evaluation.scoring import detect_split, scoring_detector
-from yolo_cuda.engine.training.learner import Learner
+from yolo_cuda.engine.training.readback import GPU_LAG, AsyncReadback
 from yolo_cuda.engine.training.recorder import Recorder
-from yolo_cuda.engine.training.relay import GPU_LAG, Relay
-from yolo_cuda.engine.training.schedule import Schedule
-from yolo_cuda.engine.training.start import Data
-from yolo_cuda.engine.training.state import LOSS_PARTS, RunState
+from yolo_cuda.engine.training.session import Session
+from yolo_cuda.engine.training.state import LOSS_PARTS
+from yolo_cuda.engine.training.validation import Validator
 from yolo_cuda.reports.progress import Display
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.threads import run_ahead
+from yolo_cuda.utils.progress import UpdateBar
+from yolo_cuda.utils.signals import on_stop_signal
+from yolo_cuda.utils.threads import usable_cores
 
 MAX_FAILED_STEPS = 12  # in a row; float16 may need a few to find its loss scale
 MAX_WORKERS = 16
 _STEPS_BETWEEN_PAUSES = 500
-_PACKERS, _BATCHES_AHEAD = 2, 3
 
 
 class Loop:
-    def __init__(self, learner: Learner, data: Data, state: RunState, recorder: Recorder, display: Display) -> None:
-        self._learner, self._data, self._state = learner, data, state
+    def __init__(self, session: Session, recorder: Recorder, display: Display) -> None:
+        self._learner, self._data, self._schedule, self._state, self._baseline = session
         self._recorder, self._display = recorder, display
-        self._settings, self._team = learner.settings, learner.team
-        self._schedule = Schedule(self._settings, len(data.train), learner.model.architecture)
-        self._relay = Relay(GPU_LAG if self._team.device.type == "cuda" else 0)
-        self._stop_asked = self._stop_agreed = False
-        self._timed_from = (time.perf_counter(), state.step)
+        self._settings, self._group = self._learner.settings, self._learner.group
+        self._cache_bytes = int(self._settings.cache_gb * 2**30)
+        self._validate = Validator(self._data, self._learner.model.input_size, self._group, self._cache_bytes, display)
+        self._readback = AsyncReadback(GPU_LAG if self._group.device.type == "cuda" else 0)
+        self._signalled = False
+        self._stopping = False  # in every process, from the same step on
+        self._timed_from = (time.perf_counter(), self._state.step)
 
     def run(self) -> None:
         """Trains to the end. On Ctrl-C or SIGTERM it finishes the step in hand, saves and raises KeyboardInterrupt."""
-        state, schedule = self._state, self._schedule
-        with self._stopping_gently(), self._batches() as batches, self._display.bar(state.step) as update:
+        state, schedule, group = self._state, self._schedule, self._group
+        self._begin()
+        with (
+            on_stop_signal(self._note_signal),
+            self._batches() as batches,
+            self._display.bar(state.step) as update,
+        ):
+            self._timed_from = (time.perf_counter(), state.step)
             while state.step < schedule.steps:
-                figures = self._learner.step(batches, state.step, schedule.learning_rate(state.step))
+                figures = self._learner.step(batches, state.step, self._learning_rate(state.step))
                 state.step += 1
-                self._relay.send(self._team.mean(torch.cat([figures, figures.new_full((1,), self._stop_asked)])))
+                stop = figures.new_full((1,), self._signalled)
+                self._readback.put(group.all_reduce_mean(torch.cat([figures, stop])))
                 ends_epoch = state.step % schedule.steps_per_epoch == 0
                 self._take_figures(everything=False)
                 # Only here does the host wait for the device, and every process does so at the same step.
-                if ends_epoch or self._stop_agreed or state.step % _STEPS_BETWEEN_PAUSES == 0:
+                if ends_epoch or self._stopping or state.step % _STEPS_BETWEEN_PAUSES == 0:
                     self._pause(ends_epoch)
                 self._show(update)
 
+    def _note_signal(self, number: int) -> None:
+        # Only a second Ctrl-C ends the run at once. Supervisors repeat other signals, and torchrun this one too.
+        if self._signalled and number == signal.SIGINT and self._group.world_size == 1:
+            raise KeyboardInterrupt
+        self._signalled = True
+
+    def _begin(self) -> None:
+        if self._baseline is not None:
+            self._group.broadcast(self._baseline.to(self._group.device).state_dict().values())
+            title = "best so far" if self._state.history else "starting weights"
+            self._recorder.add_baseline(title, self._baseline, self._validate(self._baseline))
+        if self._state.step == 0:
+            self._recorder.save_last()
+
+    def _learning_rate(self, step: int) -> float:
+        return self._state.peak_lr * self._schedule.share_of_peak_lr(step)
+
     def _take_figures(self, everything: bool) -> None:
-        for *losses, gradient_norm, stop in self._relay.receive(everything):
+        for *losses, gradient_norm, stop in self._readback.take(everything):
             self._state.count(losses, gradient_norm)
-            self._stop_agreed |= stop > 0
+            self._stopping |= stop > 0
             is_over = self._state.step == self._schedule.steps
             if self._state.failed_steps >= (2 if is_over else MAX_FAILED_STEPS):
                 raise self._diverged(losses)
@@ -67,7 +88,7 @@ class Loop:
     def _diverged(self, losses: list[float]) -> InputError:
         parts = [part for part, loss in zip(LOSS_PARTS, losses, strict=True) if not math.isfinite(loss)]
         what = f"the loss ({', '.join(parts)})" if parts else "the gradient"
-        lr = self._schedule.learning_rate(self._state.step - 1)
+        lr = self._learning_rate(self._state.step - 1)
         advice = "a lower lr" + (" or precision float32" if self._learner.dtype == torch.float16 else "")
         return InputError(
             f"{what} was not finite for {self._state.failed_steps} steps in a row, up to step {self._state.step} at "
@@ -75,27 +96,18 @@ class Loop:
         )
 
     def _close_epoch(self) -> None:
-        state, epoch = self._state, self._state.step // self._schedule.steps_per_epoch
-        row = {"epoch": epoch, **state.mean_losses(), "lr": self._schedule.learning_rate(state.step - 1)}
-        row["images_per_second"] = self._speed()
-        is_due = epoch % self._settings.val_every == 0 and not state.failed_steps
-        if is_due or epoch == self._settings.epochs:
-            row |= self._validate()
-        state.close_epoch(row)
-        self._recorder.add_epoch(row)
+        state, steps = self._state, self._schedule.steps_per_epoch
+        epoch = state.step // steps
+        row = {"epoch": epoch, **state.mean_losses(), "lr": self._learning_rate(state.step - 1)}
+        row |= {"skipped_steps": steps - state.good_steps, "images_per_second": self._speed()}
+        if epoch == self._settings.epochs or (epoch % self._settings.val_every == 0 and not state.failed_steps):
+            self._group.broadcast(self._learner.average.buffers())
+            # A CPU scores in training's quicker precision, unless rounding could pass for beating the start.
+            is_quick = self._group.device.type == "cpu" and not state.start
+            row |= self._validate(self._learner.average, self._learner.dtype if is_quick else None)
+        state.begin_epoch()
+        self._recorder.add_epoch(row, steps)
         self._timed_from = (time.perf_counter(), state.step)
-
-    def _validate(self) -> dict[str, float]:
-        team, val, average = self._team, self._data.val, self._learner.average
-        team.copy_from_leader(average.buffers())
-        # Scoring follows every epoch, so on a CPU it takes training's quicker precision.
-        detector = scoring_detector(average, team.device, self._learner.dtype if team.device.type == "cpu" else None)
-        share = detect_split(detector, val, range(team.rank, len(val), team.size), self._display)
-        detections = team.concatenate(torch.from_numpy(share)).numpy()
-        if not team.is_leader:
-            return {}
-        figures = score(val, self._data.names, detections).to_dict()
-        return {key: figures[key] for key in ("AP", "AP50", "AP75")}
 
     def _pause(self, ends_epoch: bool) -> None:
         self._take_figures(everything=True)
@@ -103,18 +115,19 @@ class Loop:
             self._close_epoch()
         if self._state.step == self._schedule.steps:
             return
-        if not self._state.failed_steps and (self._stop_agreed or self._recorder.is_save_due(ends_epoch)):
+        if not self._state.failed_steps and (self._stopping or self._recorder.saver.is_last_due(ends_epoch)):
             self._recorder.save_last()
-        if self._stop_agreed:
+        if self._stopping:
+            self._recorder.saver.wait()
             self._display.say(f"Stopped; --resume continues from {self._recorder.folder.last}")
-            self._team.meet()
+            self._group.barrier()  # torchrun ends every process once one has left, also rank 0 while it still saves
             raise KeyboardInterrupt
 
     def _speed(self) -> float:
         since, first_step = self._timed_from
         return (self._state.step - first_step) * self._schedule.photos_per_step / (time.perf_counter() - since)
 
-    def _show(self, update: Callable[..., None]) -> None:
+    def _show(self, update: UpdateBar) -> None:
         step, schedule = self._state.step, self._schedule
         if losses := "  ".join(f"{part} {loss:.2f}" for part, loss in self._state.mean_losses().items()):
             losses += f"  {self._speed():.0f} images/s"
@@ -123,30 +136,14 @@ class Loop:
 
     @contextmanager
     def _batches(self) -> Iterator[Iterator[Batch]]:
-        settings, team = self._settings, self._team
-        threads = settings.workers or max(1, min(MAX_WORKERS, usable_cores() // team.size))
-        size, cache_bytes = self._learner.model.input_size, int(settings.cache_gb * 2**30)
-        with closing(Loader(self._data.train, size, team.device, threads, cache_bytes)) as loader:
-            jobs = (partial(loader.prepare, order) for order in self._schedule.orders(self._state.step, team))
-            with closing(run_ahead(jobs, _PACKERS, _BATCHES_AHEAD)) as prepared:
-                batches = (loader.finish(*each) for each in prepared)
-                if self._state.step == 0:
-                    self._recorder.draw_batch(first := next(batches))
-                    yield chain([first], batches)
-                else:
-                    yield batches
-
-    @contextmanager
-    def _stopping_gently(self) -> Iterator[None]:
-        def ask_to_stop(number: int, frame: object) -> None:
-            if self._stop_asked and self._team.size == 1:  # torchrun repeats a signal that its workers already had
-                raise KeyboardInterrupt
-            self._stop_asked = True
-
-        is_main = threading.current_thread() is threading.main_thread()
-        before = {number: signal.signal(number, ask_to_stop) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler or signal.SIG_DFL)
+        model, group = self._learner.model, self._group
+        threads = self._settings.workers or max(1, min(MAX_WORKERS, usable_cores() // group.world_size))
+        room, stretch = self._cache_bytes - self._validate.cache_bytes, model.resize == "stretch"
+        with (
+            closing(Loader(self._data.train, model.input_size, group.device, threads, room, stretch)) as loader,
+            closing(loader.batches(self._schedule.orders(self._state.step, group))) as batches,
+        ):
+            first = next(batches)
+            if not self._recorder.folder.batch.exists():
+                self._recorder.draw_batch(first)
+            yield chain([first], batches)

@@ -1,139 +1,142 @@
 """From a dataset on disk to a trained detector."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from yolo_cuda.engine.detection.detector import Detector
+from yolo_cuda.data.dataset import Paths
 from yolo_cuda.engine.evaluation.metrics import score
-from yolo_cuda.engine.evaluation.scoring import detect_split, scoring_detector
-from yolo_cuda.engine.training.folder import RunFolder
-from yolo_cuda.engine.training.heap import keeping_freed_memory
-from yolo_cuda.engine.training.learner import Learner
+from yolo_cuda.engine.evaluation.photos import SplitPhotos
+from yolo_cuda.engine.evaluation.report import write_report
+from yolo_cuda.engine.evaluation.scoring import scoring_detector
+from yolo_cuda.engine.training import session as sessions
+from yolo_cuda.engine.training.distributed import process_group
+from yolo_cuda.engine.training.folder import RUNS, RunFolder
+from yolo_cuda.engine.training.limits import advising_on_memory
 from yolo_cuda.engine.training.loop import Loop
 from yolo_cuda.engine.training.recorder import Recorder
+from yolo_cuda.engine.training.session import Session
 from yolo_cuda.engine.training.settings import Settings
-from yolo_cuda.engine.training.start import Data, first_model, read_data
-from yolo_cuda.engine.training.state import RunState
-from yolo_cuda.engine.training.team import Team, joined_team
-from yolo_cuda.reports.pictures import draw_detections
-from yolo_cuda.reports.plots import plot_precision_recall
 from yolo_cuda.reports.progress import Display
+from yolo_cuda.utils.device import exact_float32
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.files import PathLike
-from yolo_cuda.weights import Checkpoint, load
+from yolo_cuda.utils.files import PathLike, output_folder
+from yolo_cuda.weights import read_checkpoint, write_checkpoint
 
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """What a run leaves.
+
+    Attributes:
+        out: The run's folder.
+        best: The checkpoint with the highest validation AP, which may be that of the starting weights.
+        last: The checkpoint of the last step.
+        history: The rows of `results.csv`, one for each epoch.
+        metrics: The figures of `best` on the validation photos, as from `evaluate`.
+        start: "AP", "AP50" and "AP75" of the starting weights. Empty if they knew none of the classes.
+        val_photos: The validation photos.
+    """
+
     out: Path
     best: Path
     last: Path
-    history: list[dict[str, float]]  # the rows of results.csv
-    metrics: dict[str, Any]  # of `best` on the validation photos, as from `evaluate`
+    history: list[dict[str, float]]
+    metrics: dict[str, Any]
+    start: dict[str, float]
+    val_photos: list[Path]
 
 
 def train(
-    data: PathLike, *, out: PathLike | None = None, resume: bool = False, quiet: bool = False, **flags: Any
+    data: Paths, *, out: PathLike | None = None, resume: bool = False, quiet: bool = False, **flags: Any
 ) -> TrainingResult | None:
-    """Trains on the dataset at `data`. `flags` are the fields of `Settings`, named like the command's options.
+    """Trains a detector on a dataset as it lies on disk.
 
-    Under `torchrun`, only the first process gets a result.
+    Args:
+        data: The dataset's path, or several that are used as one.
+        out: The run's folder. The default is a new one under `runs`, or with `resume` the latest there.
+        resume: Continues the run in `out`, with its own settings.
+        quiet: Prints nothing.
+        **flags: The options of `yolo-cuda train`, with `_` for `-`, such as `model`, `weights`, `epochs`, `batch`,
+            `size` and `device`. `Settings` describes each one.
+
+    Returns:
+        The run's files and figures. Under `torchrun`, every process but the first gets None.
+
+    Raises:
+        InputError: The data or the settings cannot be trained with.
+        KeyboardInterrupt: After Ctrl-C or SIGTERM, once the run has been saved.
     """
     settings = Settings.from_flags(flags)
-    with joined_team(settings.device) as team, _own_torch_state(team.device):
-        display, folder = Display(quiet or not team.is_leader), RunFolder.for_run(out, resume)
-        learner, dataset, state = (
-            _resume(data, flags, folder, team, display) if resume else _begin(data, settings, folder, team, display)
-        )
-        if out is None and not resume:  # reading took a while, in which another run may have taken the name
-            folder = RunFolder.for_run(None, resume=False)
-        with folder.claimed(resume) if team.is_leader else nullcontext():
-            if not state.finished:
-                _run(learner, dataset, state, folder, display)
-            result = _conclude(dataset, state, folder, team, display) if team.is_leader else None
-        team.meet()
+    with process_group(settings.device) as group, _own_torch_state(group.device), ExitStack() as stack:
+        display = Display(quiet or not group.is_main)
+        if resume:
+            folder = RunFolder.latest() if out is None else RunFolder(out)
+            session = sessions.resume(data, flags, folder, group, display)
+        else:
+            if out is not None and group.is_main:
+                RunFolder(out).require_unused()
+            session = sessions.begin(data, settings, group, display)
+            folder = RunFolder(stack.enter_context(output_folder(out, RUNS / "train")) if group.is_main else RUNS)
+        if group.is_main:
+            stack.enter_context(folder.locked())
+            _prepare(folder, session, resume, display)
+        if session.learner.dtype == torch.float32:
+            stack.enter_context(exact_float32())
+        _run(session, folder, display)
+        result = _conclude(session, folder, display) if group.is_main else None
+        group.barrier()  # or the other processes could go on to read files that rank 0 is still writing
         return result
 
 
-def _begin(
-    path: PathLike, settings: Settings, folder: RunFolder, team: Team, display: Display
-) -> tuple[Learner, Data, RunState]:
-    if team.is_leader:
-        folder.require_unused()
-    data = _read_for_team(path, settings, team, display)
-    state = RunState(settings.of_the_run(), data.fingerprint(), data.train.marks())
-    return Learner(first_model(settings, data, display), settings, team), data, state
+def _prepare(folder: RunFolder, session: Session, resume: bool, display: Display) -> None:
+    if resume:
+        folder.failure.unlink(missing_ok=True)
+    elif aside := folder.make_room():
+        display.say(f"The files of the run that failed here have moved to {aside}")
+    folder.write_lists(session.data.train.photos, session.data.val.photos)
 
 
-def _resume(
-    path: PathLike, flags: dict[str, Any], folder: RunFolder, team: Team, display: Display
-) -> tuple[Learner, Data, RunState]:
-    checkpoint, state = folder.read_last()
-    try:
-        settings = Settings.from_flags(state.settings).resumed_with(flags)
-    except InputError as error:
-        raise InputError(f"{folder.last}: {error}") from None
-    data = _read_for_team(path, settings, team, display)
-    if data.fingerprint() != state.fingerprint:
-        advice = "start a new run with that checkpoint as its weights"
-        raise InputError(f"{path}: its photos or labels are not those that {folder.last} was trained on; {advice}")
-    if not team.agrees_on(state.step):
-        raise InputError(f"{folder.last}: the machines hold different checkpoints; copy the first one's to the others")
-    display.say(f"{folder.path}: " + ("the run is complete" if state.finished else f"resuming at step {state.step}"))
-    return _restored(checkpoint, state, settings, team, folder), data, state
-
-
-def _restored(checkpoint: Checkpoint, state: RunState, settings: Settings, team: Team, folder: RunFolder) -> Learner:
-    learner = Learner(checkpoint.model, settings, team)
-    try:
-        if not state.finished:
-            learner.restore(checkpoint.tensors, state.scaler)
-    except (KeyError, RuntimeError):
-        raise InputError(f"{folder.last}: its optimiser state does not fit its model") from None
-    return learner
-
-
-def _read_for_team(path: PathLike, settings: Settings, team: Team, display: Display) -> Data:
-    if settings.batch % team.size:
-        raise InputError(f"batch {settings.batch} is shared by {team.size} processes, so it must be a multiple of that")
-    data = read_data(path, settings.skip_broken, display)
-    if not team.agrees_on(int(data.fingerprint()[:15], 16)):
-        raise InputError(f"{path}: the machines hold different photos or labels")
-    return data
-
-
-def _run(learner: Learner, data: Data, state: RunState, folder: RunFolder, display: Display) -> None:
-    model, team, dtype = learner.model, learner.team, str(learner.dtype).removeprefix("torch.")
-    where = f"{team.size} × {team.device.type}" if team.size > 1 else team.device
-    shape = f"{model.architecture.num_parameters:,} parameters at {model.input_size[0]}x{model.input_size[1]}"
-    display.say(f"Training {shape} in {dtype} on {where}; results go to {folder.path}")
+def _run(session: Session, folder: RunFolder, display: Display) -> None:
+    learner, state, group = session.learner, session.state, session.learner.group
     with closing(Recorder(folder, learner, state, display)) as recorder:
-        if state.step == 0:
-            recorder.save_last()
+        if state.finished:
+            return
+        model, dtype = learner.model, str(learner.dtype).removeprefix("torch.")
+        where = f"{group.world_size} × {group.device.type}" if group.world_size > 1 else group.device
+        shape = f"{model.architecture.num_parameters:,} parameters at {model.input_size[0]}x{model.input_size[1]}"
+        display.say(f"Training {shape} in {dtype} on {where}; results go to {folder.path}")
         try:
-            with keeping_freed_memory() if team.device.type == "cpu" else nullcontext():
-                Loop(learner, data, state, recorder, display).run()
-        except torch.OutOfMemoryError as error:
-            advice = "start a new run with a smaller batch; accumulate makes up for it"
-            raise InputError(
-                f"{team.device} has too little memory for batch {learner.settings.batch}; {advice}"
-            ) from error
+            with advising_on_memory(learner.settings, group):
+                Loop(session, recorder, display).run()
+        except InputError as error:
+            if group.is_main:
+                folder.mark_failed(error)
+            raise
         state.finished = True
         recorder.save_last()
 
 
-def _conclude(data: Data, state: RunState, folder: RunFolder, team: Team, display: Display) -> TrainingResult:
-    model, val = load(folder.best), data.val
-    scores = score(val, data.names, detect_split(scoring_detector(model, team.device), val, range(len(val)), display))
-    plot_precision_recall(folder.curves, scores)
-    draw_detections(folder.predictions, Detector(model, device=team.device), val)
-    metrics = {"split": val.name, "images": len(val), **scores.to_dict()}
-    return TrainingResult(folder.path, folder.best, folder.last, state.history, metrics)
+def _conclude(session: Session, folder: RunFolder, display: Display) -> TrainingResult:
+    """Scores `best` as `eval` would, which may be in a finer precision than after its epoch."""
+    data, state, val = session.data, session.state, session.data.val
+    model, _, about = read_checkpoint(folder.best if folder.best.exists() else folder.last, extra_tensors=False)
+    detections = SplitPhotos(val).detect(scoring_detector(model, session.learner.group.device), display)
+    scores = score(val, data.names, detections)
+    metadata = model.metadata | data.seen.to_metadata() | {"best_conf": scores.best_conf}
+    if metadata != model.metadata or not folder.best.exists():
+        model.metadata = metadata
+        write_checkpoint(folder.best, model, metadata={key: about[key] for key in ("epoch", "AP") if key in about})
+    write_report(folder.path, val, data.names, detections, scores)
+    if about.get("epoch") == 0:
+        display.say(f"No epoch beat the starting weights, so {folder.best.name} holds those")
+    trained_on = sum(map(data.seen.has_trained_on, val.photo_ids.tolist()))
+    metrics = {"split": val.name, "images": len(val), "trained_on": trained_on, **scores.to_dict()}
+    return TrainingResult(folder.path, folder.best, folder.last, state.history, metrics, state.start, val.photos)
 
 
 @contextmanager

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from functools import lru_cache
 
 import numpy as np
 
-from yolo_cuda.data.augment import Augmentation
+from yolo_cuda.data.augment_options import DEFAULT_AUGMENTATION, Augmentation
 from yolo_cuda.data.loader import BatchOrder
 from yolo_cuda.data.sampler import BatchSampler
+from yolo_cuda.engine.training.distributed import ProcessGroup
 from yolo_cuda.engine.training.settings import Settings
-from yolo_cuda.engine.training.team import Team
 from yolo_cuda.models import Architecture
 
 WARM_UP = 0.1  # of the run
@@ -24,43 +25,44 @@ MULTI_SCALE = 1.4  # sides vary by up to this factor either way
 _STEPS_PER_SIZE = 10
 
 
-def default_lr(steps: int, fine_tuning: bool) -> float:
-    """A short run needs long strides to get anywhere. A long one ends lower with the smaller noise of short ones."""
-    from_scratch = min(max(3e-3 * (400 / steps) ** 0.25, 5e-4), 3e-3)
-    return from_scratch / 3 if fine_tuning else from_scratch
-
-
 class Schedule:
-    def __init__(self, settings: Settings, photos: int, architecture: Architecture) -> None:
-        self._settings, self._photos, self._architecture = settings, photos, architecture
-        self._augmentation = Augmentation(**{each.name: getattr(settings, each.name) for each in fields(Augmentation)})
-        self.photos_per_step = settings.batch * settings.accumulate
-        self.steps_per_epoch = math.ceil(photos / self.photos_per_step)
-        self.steps = self.steps_per_epoch * settings.epochs
-        self._peak_lr = settings.lr or default_lr(self.steps, fine_tuning=settings.weights is not None)
+    """`photo_sizes` is `[N, 2]`: the width and height of each training photo."""
 
-    def learning_rate(self, step: int) -> float:
+    def __init__(self, settings: Settings, photo_sizes: np.ndarray, architecture: Architecture) -> None:
+        self._settings, self._architecture = settings, architecture
+        given = {each.name: getattr(settings, each.name) for each in fields(Augmentation)}
+        self._augmentation = replace(DEFAULT_AUGMENTATION, **{k: v for k, v in given.items() if v is not None})
+        self.photos_per_step = settings.batch * settings.accumulate
+        fills_input = architecture.resize == "stretch" or isinstance(settings.size, tuple)
+        shapes = np.broadcast_to(architecture.input_size[::-1], photo_sizes.shape) if fills_input else photo_sizes
+        self._sampler = BatchSampler(shapes, architecture.input_size, self.photos_per_step, settings.seed)
+        self.steps_per_epoch = len(self._sampler)
+        self.steps = self.steps_per_epoch * settings.epochs
+
+    def share_of_peak_lr(self, step: int) -> float:
         warm_up = min(math.ceil(WARM_UP * self.steps), MAX_WARM_UP_STEPS)
         if step < warm_up:
-            return self._peak_lr * (step + 1) / warm_up
+            return (step + 1) / warm_up
         cosine = (1 + math.cos(math.pi * (step - warm_up) / max(self.steps - warm_up, 1))) / 2
-        return self._peak_lr * (FINAL_LR + (1 - FINAL_LR) * cosine)
+        return FINAL_LR + (1 - FINAL_LR) * cosine
 
-    def orders(self, first_step: int, team: Team) -> Iterator[BatchOrder]:
+    def smallest_size(self) -> tuple[int, int]:
+        """No batch has fewer pixels than this (H, W)."""
+        size = self._scaled_size(1 / MULTI_SCALE if self._settings.multi_scale else 1)
+        return self._sampler.smallest(size, self._architecture.size_step)
+
+    def orders(self, first_step: int, group: ProcessGroup) -> Iterator[BatchOrder]:
         """This process's batches, `accumulate` of them for each step."""
-        seed = self._settings.seed
+        settings, epoch_of = self._settings, lru_cache(1)(self._sampler.epoch)
         for step in range(first_step, self.steps):
-            epoch, within = divmod(step, self.steps_per_epoch)
-            photos = BatchSampler(np.ones((self._photos, 2)), (1, 1), self.photos_per_step, seed).epoch(epoch)
-            shares = photos.reshape(self.steps_per_epoch, self._settings.accumulate, team.size, -1)[
-                within, :, team.rank
-            ]
+            photos = epoch_of(step // self.steps_per_epoch)[step % self.steps_per_epoch]
             way_to_ending = min(step / ((1 - PLAIN_ENDING) * self.steps), 1)
             augmentation = self._faded_augmentation(way_to_ending)
-            varies = self._settings.multi_scale and way_to_ending < 1
-            size = self._varied_size(step) if varies else self._architecture.input_size
-            for part, share in enumerate(shares):
-                yield BatchOrder(share, size, augmentation, (seed, step, 1 + part * team.size + team.rank))
+            size = self._scaled_size(self._size_factor(step) if settings.multi_scale and way_to_ending < 1 else 1)
+            size = self._sampler.trimmed(photos, size, self._architecture.size_step)
+            for part, share in enumerate(photos.reshape(settings.accumulate, group.world_size, -1)[:, group.rank]):
+                seed = (settings.seed, step, 1 + part * group.world_size + group.rank)
+                yield BatchOrder(share, size, augmentation, seed)
 
     def _faded_augmentation(self, way_to_ending: float) -> Augmentation:
         fading = 0 if self._settings.weights else max(1 - self._settings.epochs / EPOCHS_TO_MEMORISE, 0)
@@ -68,8 +70,11 @@ class Schedule:
         limits = {name: strength * getattr(self._augmentation, name) for name in _DISTORTIONS}
         return replace(self._augmentation, **limits | ({"mosaic": 0} if way_to_ending == 1 else {}))
 
-    def _varied_size(self, step: int) -> tuple[int, int]:
+    def _size_factor(self, step: int) -> float:
         rng = np.random.default_rng([self._settings.seed, step // _STEPS_PER_SIZE, 0, 1])
-        factor, unit = MULTI_SCALE ** rng.uniform(-1, 1), self._architecture.size_step
+        return MULTI_SCALE ** rng.uniform(-1, 1)
+
+    def _scaled_size(self, factor: float) -> tuple[int, int]:
+        unit = self._architecture.size_step
         height, width = (max(1, round(side * factor / unit)) * unit for side in self._architecture.input_size)
         return height, width

@@ -1,12 +1,13 @@
 """The settings of a training run, and their defaults. Imports nothing heavy, since `--help` shows them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields, replace
 from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any, Self
 
+from yolo_cuda.data.augment_options import DEFAULT_AUGMENTATION
 from yolo_cuda.utils.errors import InputError
 
 ANCHOR_MODES = ("auto", "keep", "fit")
@@ -30,28 +31,64 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 @dataclass(frozen=True)
 class Settings:
-    model: str | None = None  # None: that of `weights`, else yolov3
+    """The keywords of `train`. None leaves the choice to the run.
+
+    Args:
+        model: "yolov3", "tiny", "spp" or a cfg file. The default is that of `weights`, else "yolov3".
+        weights: A checkpoint, Darknet weights, a backbone or an official name to start from.
+        size: N, where batches are trimmed to their photos, or an exact (H, W). The default is the model's.
+        resize: "letterbox" or "stretch". The default is the model's.
+        epochs: Passes over the training photos.
+        batch: Photos in a batch, over all processes.
+        accumulate: Batches in one optimiser step.
+        lr: The heads' peak learning rate, which the other layers follow. The default depends on the run's length.
+        weight_decay: AdamW's, on convolution kernels.
+        freeze: How many first layers stay as `weights` has them.
+        anchors: "auto" refits poor anchors, "keep" never does, "fit" always.
+        multi_scale: Varies the input size.
+        scale: As in `Augmentation`, like the next eight. The defaults are `DEFAULT_AUGMENTATION`.
+        aspect: Change of proportions.
+        shift: Share of the input.
+        flip: Chance of a flip left to right. The default is 0 for a cfg with `flip=0`.
+        flip_vertical: Chance of a flip upside down.
+        mosaic: Chance of a mosaic.
+        hue: Share of the colour circle.
+        saturation: Change of saturation.
+        value: Change of brightness.
+        seed: Settles the first weights, the order and the augmentation.
+        val_every: Epochs between validations.
+        yolo_rows: As for `Dataset`.
+        skip_broken: Names and leaves out broken photos, rather than raising InputError.
+        device: "cpu", "cuda" or "cuda:N". The default is the GPU if there is one.
+        precision: "float32", "float16" or "bfloat16". The default is the fastest that the device has.
+        workers: Decoding threads in each process.
+        cache_gb: Memory for decoded photos in each process.
+    """
+
+    model: str | None = None
     weights: str | None = None
-    size: tuple[int, int] | None = None  # None: the model's
+    size: int | tuple[int, int] | None = None
+    resize: str | None = None
     epochs: int = 100
-    batch: int = 16  # over all processes
+    batch: int = 16
     accumulate: int = 1
-    lr: float | None = None  # None: chosen from the run's length
+    lr: float | None = None
     weight_decay: float = 0.05
     freeze: int = 0
     anchors: str = "auto"
     multi_scale: bool = False
-    scale: float = 0.25
-    aspect: float = 0.15
-    shift: float = 0.1
-    flip: float = 0.5
-    flip_vertical: float = 0.0
-    mosaic: float = 0.5
-    hue: float = 0.015
-    saturation: float = 0.4
-    value: float = 0.25
+    scale: float = DEFAULT_AUGMENTATION.scale
+    aspect: float = DEFAULT_AUGMENTATION.aspect
+    shift: float = DEFAULT_AUGMENTATION.shift
+    flip: float | None = None
+    flip_vertical: float = DEFAULT_AUGMENTATION.flip_vertical
+    mosaic: float = DEFAULT_AUGMENTATION.mosaic
+    hue: float = DEFAULT_AUGMENTATION.hue
+    saturation: float = DEFAULT_AUGMENTATION.saturation
+    value: float = DEFAULT_AUGMENTATION.value
     seed: int = 0
     val_every: int = 1
+    yolo_rows: str | None = None
     skip_broken: bool = False
     device: str | None = None
     precision: str | None = None
@@ -72,8 +109,13 @@ class Settings:
     def resumed_with(self, flags: Mapping[str, Any]) -> Self:
         """These stored settings on today's machine. Any other flag that is given must say what the run said."""
         settings = self.from_flags(asdict(self) | {name: value for name, value in flags.items() if value is not None})
+        free = ["yolo_rows", "skip_broken"]  # the dataset's fingerprint tells whether these change anything
+        if settings.batch * settings.accumulate == self.batch * self.accumulate:
+            free += ["batch", "accumulate"]
+        if isinstance(settings.size, int) and self.size == (settings.size,) * 2:  # format 1 stored N so
+            settings = replace(settings, size=self.size)
         for name, value in settings.of_the_run().items():
-            if value != (stored := getattr(self, name)):
+            if name not in free and value != (stored := getattr(self, name)):
                 advice = "leave it out, or start a new run with this one's checkpoint as its weights"
                 raise InputError(f"the run began with {name} {stored}, so it cannot resume with {value}; {advice}")
         return settings
@@ -84,7 +126,8 @@ def _checked(name: str, value: Any) -> Any:
     if name == "size":
         from yolo_cuda.models.architecture import as_height_width
 
-        return as_height_width(value)
+        size = as_height_width(value)
+        return size if isinstance(value, Iterable) else size[0]
     if name == "anchors" and value not in ANCHOR_MODES:
         raise InputError(f"anchors must be one of {', '.join(ANCHOR_MODES)}, got {value!r}")
     if name in ("model", "weights") and not isinstance(value, str | PathLike):
@@ -94,7 +137,7 @@ def _checked(name: str, value: Any) -> Any:
     if name not in _RANGES and not isinstance(default, int | float):
         return fspath(value) if isinstance(value, PathLike) else str(value)
     low, high = _RANGES.get(name, (0, math.inf))
-    is_whole = not isinstance(default, float) and name != "lr"
+    is_whole = not isinstance(default, float) and name not in ("lr", "flip")
     if not (isinstance(value, Integral if is_whole else Real) and low <= float(value) <= min(high, 1e30)):
         span = f"from {low:,} " + ("up" if high == math.inf else f"to {high:,}")
         raise InputError(f"{name} must be a {'whole ' * is_whole}number {span}, got {value!r}")

@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 LOSS_PARTS = ("box", "obj", "cls")
+VALIDATION_FIGURES = ("AP", "AP50", "AP75")
 
 
 @dataclass
 class RunState:
     settings: dict[str, Any]
     fingerprint: str  # of the dataset
-    trained_on: list[str]
+    peak_lr: float = 0.0
+    lr_factors: dict[str, float] = field(default_factory=dict)  # by parameter; format 1 has none
     step: int = 0
     finished: bool = False
+    start: dict[str, float] = field(default_factory=dict)  # the figures of the starting weights, if they were scored
     best_ap: float = -1.0
     history: list[dict[str, float]] = field(default_factory=list)  # one row an epoch
     scaler: dict[str, float] = field(default_factory=dict)
@@ -25,10 +28,12 @@ class RunState:
     @classmethod
     def from_json(cls, metadata: dict[str, Any]) -> Self:
         """Raises TypeError or ValueError if it is not what a run wrote."""
-        state, blank = cls(**metadata), cls({}, "", [])
+        state = cls(**{name: value for name, value in metadata.items() if name != "trained_on"})  # of format 1
+        blank = cls({}, "")
         if any(type(value) is not type(getattr(blank, name)) for name, value in vars(state).items()):
             raise TypeError
-        rows = [*state.history, state.scaler, dict(zip(LOSS_PARTS, state.loss_sums, strict=True))]
+        losses = dict(zip(LOSS_PARTS, state.loss_sums, strict=True))
+        rows = [*state.history, state.lr_factors, state.start, state.scaler, losses]
         if state.step < 0 or not all(isinstance(value, int | float) for row in rows for value in dict.values(row)):
             raise ValueError
         return state
@@ -44,6 +49,9 @@ class RunState:
         sums = zip(LOSS_PARTS, self.loss_sums, strict=True)
         return {part: total / self.good_steps for part, total in sums} if self.good_steps else {}
 
-    def close_epoch(self, row: dict[str, float]) -> None:
-        self.history.append(row)
+    def begin_epoch(self) -> None:
         self.loss_sums, self.good_steps = [0.0] * len(LOSS_PARTS), 0
+
+    def is_best(self, ap: float) -> bool:
+        """Of equals the later wins, but the starting weights have to be beaten."""
+        return ap >= self.best_ap and ap > self.start.get("AP", -1)

@@ -1,7 +1,8 @@
-"""Keeps freed activations in the process while it trains on a CPU.
+"""Keeps freed activations in the process while a command trains on a CPU.
 
 glibc gives every block above 32 MB back to the system, so each step would fault all its large tensors in again, a page
-at a time. Other C libraries are left as they are.
+at a time. The settings hold for the whole process and cannot be read back, so no library call changes them. Other C
+libraries are left as they are.
 """
 
 import ctypes
