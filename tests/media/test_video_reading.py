@@ -135,7 +135,7 @@ def test_a_cut_file_gives_its_good_frames_and_then_an_error(tmp_path, photo, nam
     assert (10 < len(frames) < 15, error.startswith(f"{path}: cut short")) == (True, True)
 
 
-@pytest.mark.parametrize(("codec", "lost"), [("mjpeg", 4), ("mjpeg", 8), ("libx264", 4), ("libx264", 6)])
+@pytest.mark.parametrize(("codec", "lost"), [("mjpeg", 0), ("mjpeg", 4), ("mjpeg", 8), ("libx264", 4), ("libx264", 6)])
 def test_reading_goes_on_behind_a_damaged_frame_and_reports_it(tmp_path, codec, lost):
     path = write_clip(tmp_path / "a.mov", greys(9), codec, gop_size=1)
     with av.open(path) as file:
@@ -161,6 +161,14 @@ def test_time_goes_on_where_recordings_were_joined(tmp_path):
     path = write_clip(tmp_path / "a.ts", greys(10))
     path.write_bytes(path.read_bytes() * 2)
     np.testing.assert_allclose([frame.time for frame in read_frames(path)], np.arange(20) / 10, atol=1e-3)
+
+
+def test_a_recording_may_start_between_key_frames(tmp_path, photo):
+    path = write_clip(tmp_path / "a.ts", [np.roll(photo, shift, axis=0) for shift in range(20)], gop_size=5)
+    with av.open(path) as file:
+        third = list(file.demux())[2].pos
+    path.write_bytes(path.read_bytes()[third:])
+    assert len(list(read_frames(path))) == 15
 
 
 def test_a_second_video_track_is_mentioned(tmp_path):

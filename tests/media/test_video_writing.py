@@ -3,6 +3,7 @@ import pytest
 
 from tests.media.support import greys, write_clip
 from yolo_cuda.media.frames import read_frames
+from yolo_cuda.utils.errors import SkippedWarning
 
 av = pytest.importorskip("av")
 
@@ -52,3 +53,8 @@ def test_the_sound_comes_along(tmp_path, name, is_complete, seconds):
         samples = np.hstack([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
     assert len(samples) / 48000 == pytest.approx(seconds, abs=0.1)
     assert np.abs(np.fft.rfft(samples[:48000])).argmax() == round(3200 / (2 * np.pi))
+
+
+def test_a_source_that_has_gone_costs_only_the_sound(tmp_path):
+    with pytest.warns(SkippedWarning, match="gone.mp4: its sound"):
+        assert len(rewrite(tmp_path / "a.mp4", greys(2), [0, 0.1], tmp_path / "gone.mp4")) == 2

@@ -1,5 +1,6 @@
 """Faults in what the user supplied, and how they are passed on."""
 
+import warnings
 from collections.abc import Callable
 
 # Gets the error of one file, so that the others can go on.
@@ -17,3 +18,8 @@ class SkippedWarning(UserWarning):
 def raise_error(error: Exception) -> None:
     """The `OnError` that stops at the first fault."""
     raise error
+
+
+def warn_skipped(message: str) -> None:
+    """Issues a `SkippedWarning`."""
+    warnings.warn(message, SkippedWarning, stacklevel=2)

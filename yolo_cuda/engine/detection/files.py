@@ -2,14 +2,13 @@
 
 import glob
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from yolo_cuda.media.frames import VIDEO_SUFFIXES, is_readable
 from yolo_cuda.media.photos import PHOTO_SUFFIXES
-from yolo_cuda.utils.errors import InputError, OnError, SkippedWarning, raise_error
+from yolo_cuda.utils.errors import InputError, OnError, raise_error, warn_skipped
 from yolo_cuda.utils.files import PathLike, is_same_file
 from yolo_cuda.utils.walk import expand_glob, walk_files
 
@@ -48,7 +47,7 @@ def find_files(source: PathLike, skip: Path | None = None, on_error: OnError = r
     @cache
     def is_skipped(folder: Path) -> bool:
         if found := skip is not None and is_same_file(folder, skip):
-            _warn(f"{folder}: left out, as results go there; name it as a source to read it")
+            warn_skipped(f"{folder}: left out, as results go there; name it as a source to read it")
         return found
 
     def prune(folder: Path, _: list[str]) -> bool:
@@ -115,7 +114,7 @@ def _media_among(files: Iterable[Path], source: PathLike) -> list[Path]:
         if (suffix := file.suffix.lower()) not in _WITHOUT_PICTURES:
             (media if suffix in _MEDIA_SUFFIXES or is_readable(file) else others).append(file)
     if others:
-        _warn(f"{source}: skipped what cannot be read as a photo or video: {_examples(others)}")
+        warn_skipped(f"{source}: skipped what cannot be read as a photo or video: {_examples(others)}")
     return media
 
 
@@ -129,10 +128,6 @@ def _examples(files: Sequence[Path]) -> str:
     return ", ".join(
         f"{first} and {len(rest):,} like it" if rest else str(first) for first, *rest in by_suffix.values()
     )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, SkippedWarning, stacklevel=1)
 
 
 def _nothing(on_error: OnError, message: str) -> list[Path]:

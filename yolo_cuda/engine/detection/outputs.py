@@ -163,9 +163,8 @@ class _AnnotatedVideo:
     def _open(self, source: Path | int | None, size: tuple[int, int], fps: float) -> "VideoWriter":
         from yolo_cuda.media.ffmpeg.writer import VideoWriter
 
-        return VideoWriter(
-            self._path, size, fps, source if isinstance(source, Path) and not is_picture(source) else None
-        )
+        sound_from = source if isinstance(source, Path) and not is_picture(source) else None
+        return VideoWriter(self._path, size, fps, sound_from)
 
 
 def _write_whole(path: Path, write: Callable[[Path], object], guard: _Guard) -> None:

@@ -1,7 +1,6 @@
 """Decodes a video file to the end, and then says whether it was whole."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,19 +11,18 @@ from yolo_cuda.media.ffmpeg.container import frame_rate, open_video, played_stre
 from yolo_cuda.media.ffmpeg.display import Display
 from yolo_cuda.media.ffmpeg.timeline import Timeline, may_reset_clock
 from yolo_cuda.media.frames import VideoFrame
-from yolo_cuda.utils.errors import InputError, SkippedWarning
+from yolo_cuda.utils.errors import InputError, warn_skipped
 
 # Only these are worth decoding several frames at once, which hides a fault in the last few. See `_Decoder.frames`.
 _SLOW_CODECS = ("h264", "hevc")
+_UNKNOWN_AVI_LENGTH = 2**30  # what FFmpeg states when it writes to a pipe
 
 
 def read_video(path: Path) -> Iterator[VideoFrame]:
     """Yields every frame that can be decoded. Damage is reported by an `InputError` after the last one."""
     with open_video(path) as (container, stream):
         if (count := len(played_streams(container))) > 1:
-            warnings.warn(
-                f"{path}: only the main one of its {count} video tracks is read", SkippedWarning, stacklevel=1
-            )
+            warn_skipped(f"{path}: only the main one of its {count} video tracks is read")
         decoder, display, timeline = _Decoder(container, stream), Display(stream), Timeline(container, stream)
         for number, frame in enumerate(display.upright(decoder.frames())):
             duration = float(frame.duration * frame.time_base) if frame.duration else 1 / frame_rate(stream)
@@ -40,6 +38,7 @@ class _Decoder:
         self._works_ahead = stream.codec_context.name in _SLOW_CODECS
         stream.codec_context.thread_type = "AUTO" if self._works_ahead else "SLICE"
         self._first_damage: int | None = None
+        self._starts_on_key_frame: bool | None = None
         self._missing_part: InputError | None = None  # of a playlist
         self._count, self._end, self._is_cut = 0, 0.0, False
 
@@ -88,6 +87,8 @@ class _Decoder:
                     self._end = max(self._end, float((timestamp + (packet.duration or 0)) * packet.time_base))
                 self._is_cut = packet.is_corrupt and not may_reset_clock(self._container)
                 if packet.stream_index == self._stream.index:
+                    if self._starts_on_key_frame is None:
+                        self._starts_on_key_frame = packet.is_keyframe
                     yield packet
         except av.FFmpegError:
             self._is_cut = True
@@ -97,13 +98,13 @@ class _Decoder:
 
     def _note_damage(self) -> None:
         # A recording that starts between two key frames begins with packets that cannot be decoded, and is sound.
-        if self._count and self._first_damage is None:
+        if (self._count or self._starts_on_key_frame) and self._first_damage is None:
             self._first_damage = self._count
 
     def _stated_seconds(self) -> float:
         """The length of the longest stream if the header states it, and 0 if FFmpeg only estimates it."""
         container, stream = self._container, self._stream
         if container.format.name == "avi":  # FFmpeg scales the duration down to what is left of the file
-            return float(stream.frames * stream.time_base)
+            return float(stream.frames * stream.time_base) if stream.frames < _UNKNOWN_AVI_LENGTH else 0
         is_stated = container.duration_estimation_method == "stream" and not may_reset_clock(container)
         return (container.duration or 0) / av.time_base if is_stated else 0

@@ -1,7 +1,6 @@
 """Writes H.264 in MP4, which browsers play, with each frame at its own time."""
 
 import math
-import warnings
 from contextlib import ExitStack, closing, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -13,14 +12,14 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 from yolo_cuda.media.ffmpeg.container import open_video
 from yolo_cuda.media.ffmpeg.sound import Soundtrack
 from yolo_cuda.media.resizing import Letterbox, letterbox
-from yolo_cuda.utils.errors import SkippedWarning
+from yolo_cuda.utils.errors import InputError, warn_skipped
 from yolo_cuda.utils.files import replacing
 
 _TICKS = 120_000  # in a second: a whole number of them for a frame at each usual rate
 _MAX_SIDE = 16_384  # x264's limit
 # Without B-frames, packets come out in the order of their times, so each can be given its frame's duration.
 _ENCODER_OPTIONS = {"preset": "veryfast", "crf": "21", "bf": "0"}
-# The file plays at any time, up to the last second written. Closing it makes an ordinary MP4 of it.
+# The file plays at any time, up to the last whole fragment. Closing it makes an ordinary MP4 of it.
 _MUXER_OPTIONS = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000", "flush_packets": "1"}
 
 
@@ -86,12 +85,16 @@ class VideoWriter:
         return stream
 
     def _add_sound(self, path: Path, stack: ExitStack) -> Soundtrack | None:
-        source, video = stack.enter_context(open_video(path))
-        if not isinstance(sound := source.streams.best("audio"), av.AudioStream):
-            if source.streams.audio:
-                warnings.warn(f"{path}: its sound cannot be decoded, and is left out", SkippedWarning, stacklevel=1)
+        try:
+            source, video = stack.enter_context(open_video(path))
+        except (InputError, OSError):  # it has gone since its frames were opened
+            warn_skipped(f"{path}: its sound can no longer be read, and is left out")
             return None
-        return Soundtrack(source, video, sound, self._output)
+        if isinstance(sound := source.streams.best("audio"), av.AudioStream) and sound.codec_context is not None:
+            return Soundtrack(source, video, sound, self._output)
+        if source.streams.audio:
+            warn_skipped(f"{path}: its sound cannot be decoded, and is left out")
+        return None
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
