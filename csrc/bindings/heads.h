@@ -101,8 +101,7 @@ inline void bind_ratio_loss(py::module_& module) {
 inline void bind_decode_and_loss(py::module_& module) {
   py::class_<Spec>(module, "Spec", py::module_local())
       .def(py::init<decltype(Spec::anchors), std::vector<double>, int, std::vector<double>, bool>(), py::kw_only(),
-           py::arg("anchors"), py::arg("strides"), py::arg("classes"), py::arg("scale_xy"), py::arg("square"))
-      .def_readonly("classes", &Spec::classes);
+           py::arg("anchors"), py::arg("strides"), py::arg("classes"), py::arg("scale_xy"), py::arg("square"));
   module.def("first_bad_target", &first_bad_target);
   bind_decode(module);
   bind_yolo_loss(module);

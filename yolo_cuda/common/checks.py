@@ -125,25 +125,6 @@ def check_target_values(targets: Tensor, batch_size: int, num_classes: int) -> N
         raise ValueError(f"targets row {row} is [{values}]: {cause}")
 
 
-def check_boxes(boxes: Tensor, scores: Tensor) -> None:
-    check_float_tensor("boxes", boxes)
-    check_float_tensor("scores", scores)
-    shape = boxes.shape
-    if len(shape) != 2 or shape[1] != 4:
-        raise ValueError(f"boxes has shape {list(shape)}, expected [N, 4]: x1, y1, x2, y2")
-    check_one_per_box("scores", scores, boxes)
-
-
-def check_one_per_box(name: str, values: Tensor, boxes: Tensor) -> None:
-    if not isinstance(values, Tensor):
-        raise TypeError(f"{name} must be a tensor, got {type(values).__name__}")
-    count = boxes.shape[0]
-    if values.shape != (count,):
-        raise ValueError(f"{name} has shape {list(values.shape)}, expected [{count}], one for each box")
-    if values.device != boxes.device:
-        raise ValueError(f"{name} is on {values.device}, expected {boxes.device} like boxes")
-
-
 def check_thresholds(conf_thres: float, iou_thres: float, max_det: int, max_det_range: range | None = None) -> None:
     """`max_det_range` is for callers that cannot take every `max_det` from 0 up."""
     if not 0 <= conf_thres <= 1:

@@ -31,7 +31,9 @@ class Detections(NamedTuple):
 
 
 def strip_padding(padded: Tensor, counts: list[int]) -> list[Tensor]:
-    """`padded[image, : counts[image]]` for each image, in one call."""
+    """`padded[image, : counts[image]]` for each image."""
+    if padded.requires_grad:  # autograd refuses changes in place to the views below
+        return [rows[:count].clone() for rows, count in zip(padded, counts, strict=True)]
     length = padded.shape[1]
     sizes = [size for count in counts for size in (count, length - count)]
     return list(padded.flatten(0, 1).split_with_sizes(sizes)[::2])

@@ -67,17 +67,11 @@ class HeadSpec:
             raise ValueError(f'wh must be "exp" or "square", got {wh!r}')
 
         self.__dict__.update(anchors=sizes, strides=steps, num_classes=int(num_classes), scale_xy=scales, wh=wh)
-        self.__dict__["_literal"] = repr((sizes, steps, self.num_classes, scales, wh))
         # Every call of a kernel looks the spec up. Of numbers alone, the hash also holds in another process.
         self.__dict__["_hash"] = hash((sizes, steps, self.num_classes, scales))
 
     def __hash__(self) -> int:
         return self.__dict__["_hash"]
-
-    @property
-    def literal(self) -> str:
-        """The constructor's arguments as a Python literal: the form in which a spec passes through torch operators."""
-        return self.__dict__["_literal"]
 
     @classmethod
     def yolov3(cls, num_classes: int = 80) -> Self:

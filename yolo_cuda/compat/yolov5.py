@@ -9,13 +9,18 @@ from torch import Tensor
 from yolo_cuda.common.checks import Classes
 from yolo_cuda.common.loss_options import RatioRecipe
 from yolo_cuda.common.results import strip_padding
-from yolo_cuda.compat.common import first_prediction, gather_rows, unwrapped, with_labels
+from yolo_cuda.compat.common import first_prediction, unwrapped, with_labels
 from yolo_cuda.ops.loss import ratio_loss
-from yolo_cuda.ops.postprocessing import select_rows
+from yolo_cuda.ops.postprocessing import gather_rows, select_rows
 
 
 class ComputeLoss:
-    """`utils.loss.ComputeLoss`. As there, the gains in `hyp` and the model's anchors are read at every call."""
+    """`utils.loss.ComputeLoss`. As there, the gains in `hyp` and the model's anchors are read at every call.
+
+    Args:
+        model: A yolov5 or ultralytics yolov3 model, perhaps in DistributedDataParallel, with `hyp` set.
+        autobalance: Whether to adapt each head's objectness weight to its recent losses. That syncs at every call.
+    """
 
     sort_obj_iou = False
 
@@ -32,7 +37,15 @@ class ComputeLoss:
         self._gamma, self._obj_pw, self._cls_pw = (float(self.hyp[key]) for key in ("fl_gamma", "obj_pw", "cls_pw"))
 
     def __call__(self, p: Sequence[Tensor], targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the loss times the batch size, `[1]`, and its box, objectness and class parts without gradient."""
+        """Computes the loss.
+
+        Args:
+            p: The raw heads, each `[B, na, gh, gw, 5+nc]` or `[B, na*(5+nc), gh, gw]`.
+            targets: `[T, 6]` rows of image index, class, and cx, cy, w, h as fractions of the input size.
+
+        Returns:
+            The loss times the batch size, `[1]`, and its box, objectness and class parts without gradient.
+        """
         recipe = RatioRecipe(
             scale_xy=2.0,
             wh="square",
@@ -71,10 +84,21 @@ def non_max_suppression(
     max_det: int = 300,
     nm: int = 0,
 ) -> list[Tensor]:
-    """`utils.general.non_max_suppression`: for each image, `[n, 6+nm]` rows of x1, y1, x2, y2, score, class, masks.
+    """`utils.general.non_max_suppression`, without its time limit. Syncs once.
 
-    `prediction` is `[B, N, 5+nc+nm]` and is not modified. `labels` adds known boxes, `[n, 5]` of class, cx, cy, w, h
-    for each image. Syncs once.
+    Args:
+        prediction: `[B, N, 5+nc+nm]` decoded rows, or a tuple that starts with them. They are not modified.
+        conf_thres: The score, objectness times class probability, that a candidate must exceed.
+        iou_thres: A candidate is dropped if its IoU with a kept box is above this.
+        classes: The classes to keep, or None for all.
+        agnostic: Whether boxes of different classes suppress each other.
+        multi_label: Whether a row offers every class above `conf_thres` rather than its best.
+        labels: Known boxes to add: for each image, `[n, 5]` rows of class, cx, cy, w, h.
+        max_det: The most detections for an image.
+        nm: The number of mask coefficients at the end of each row.
+
+    Returns:
+        For each image, `[n, 6+nm]` rows of x1, y1, x2, y2, score, class and mask coefficients, by falling score.
     """
     rows = first_prediction(prediction, "[B, N, 5+nc+nm]")
     if nm < 0:

@@ -1,6 +1,5 @@
 """The compiled extension, and the registration of its kernels as torch operators."""
 
-import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -54,14 +53,8 @@ def _allocator(index: int) -> Callable[[int], Tensor]:
 
 
 @lru_cache(maxsize=256)
-def parse_spec(literal: str) -> HeadSpec:
-    return HeadSpec(*ast.literal_eval(literal))
-
-
-@lru_cache(maxsize=256)
-def kernel_spec(spec: HeadSpec | str) -> Any:
+def kernel_spec(spec: HeadSpec) -> Any:
     """The spec as the extension's functions take it."""
-    spec = parse_spec(spec) if isinstance(spec, str) else spec
     return lib.Spec(
         anchors=spec.anchors,
         strides=spec.strides,

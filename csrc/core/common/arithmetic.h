@@ -86,9 +86,29 @@ YC_INLINE float exponential(float x) {
 #endif
 }
 
+YC_INLINE double reciprocal(double x) { return 1 / x; }
+
+// For a normal number.
+YC_INLINE float reciprocal(float x) {
+#if defined(__CUDA_ARCH__) && defined(__NVCC__)
+  float result;  // one instruction, within 1 ulp; __fdividef adds more, for subnormal numbers
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+#elif defined(__CUDA_ARCH__)
+  return __fdividef(1.0f, x);  // the same bits, for compilers that take no PTX
+#else
+  return 1 / x;
+#endif
+}
+
 // log(1 + x) = 2 atanh(x / (2 + x)), accurate to float precision for x in [-0.5, 1].
 YC_INLINE float log_one_plus(float x) {
-  const float s = x / (2 + x), z = s * s;
+#ifdef __CUDA_ARCH__
+  const float s = x * reciprocal(2 + x);  // a division would branch to a slow path
+#else
+  const float s = x / (2 + x);
+#endif
+  const float z = s * s;
   const float tail = 1.0f / 9 + z * (1.0f / 11 + z * (1.0f / 13));
   return 2 * s * (1 + z * (1.0f / 3 + z * (1.0f / 5 + z * (1.0f / 7 + z * tail))));
 }
@@ -124,21 +144,6 @@ YC_INLINE float arctangent(float x) {
   const float tail = 1.0f / 9 - z * (1.0f / 11 - z * (1.0f / 13 - z * (1.0f / 15)));
   const float series = t * (1 - z * (1.0f / 3 - z * (1.0f / 5 - z * (1.0f / 7 - z * tail))));
   return copysignf(choose(steep, 1.57079633f, choose(flat, 0.0f, 0.785398163f)) + series, x);
-#endif
-}
-
-YC_INLINE double reciprocal(double x) { return 1 / x; }
-
-// For a normal number.
-YC_INLINE float reciprocal(float x) {
-#if defined(__CUDA_ARCH__) && defined(__NVCC__)
-  float result;  // one instruction, within 1 ulp; __fdividef adds more, for subnormal numbers
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-#elif defined(__CUDA_ARCH__)
-  return __fdividef(1.0f, x);  // the same bits, for compilers that take no PTX
-#else
-  return 1 / x;
 #endif
 }
 
