@@ -18,6 +18,11 @@ def test_any_layout_in_memory_gives_the_same_pixels(photo):
         assert np.array_equal(resize(form, (20, 30)), resize(photo, (20, 30)))
 
 
+def test_enlarging_rounds_only_once():
+    corner = np.array([[[2], [0]], [[0], [0]]], np.uint8)
+    assert resize(corner, (4, 4))[1, 1] == 1  # 2 * 3/4 * 3/4, which rounding after each axis would make 2
+
+
 def test_antialiasing_averages_over_all_pixels():
     stripes = np.zeros((64, 64, 3), np.uint8)
     stripes[:, ::8] = 240

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,7 +28,10 @@ def resize(photo: np.ndarray, size: Sequence[int], antialias: bool = False) -> n
         scaled = resize(photo[..., ::-1], size, antialias)
         return np.dstack(list(np.moveaxis(scaled, 2, 0)[::-1]))
     batch = torch.from_numpy(np.require(photo, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
-    batch = torch.nn.functional.interpolate(batch, tuple(size), mode="bilinear", antialias=antialias)
+    scale = partial(torch.nn.functional.interpolate, size=tuple(size), mode="bilinear", antialias=antialias)
+    # uint8 is rounded after each axis and float only once, at five times the cost: affordable for a small photo.
+    is_enlarged = size[0] > photo.shape[0] or size[1] > photo.shape[1]
+    batch = scale(batch.float()).round_().byte() if is_enlarged else scale(batch)
     return batch[0].permute(1, 2, 0).contiguous().numpy()
 
 

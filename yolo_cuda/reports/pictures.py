@@ -1,9 +1,9 @@
-"""Contact sheets of labels, augmented batches and detections."""
+"""Contact sheets of photos with their boxes."""
 
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,15 +53,6 @@ def draw_batch(path: Path, batch: Batch, names: Sequence[str]) -> None:
     write_contact_sheet(path, tiles, names)
 
 
-def draw_results(path: Path, results: Iterable[Any]) -> None:
-    """Writes a contact sheet of a detector's results."""
-    _write_grid(path, [_render(Tile(each.image, each.boxes, each.labels, each.scores), each.names) for each in results])
-
-
-def draw_detections(path: Path, detector: Any, split: Split) -> None:
-    draw_results(path, detector.stream([split.photos[index] for index in spread(len(split))]))
-
-
 def spread(count: int) -> list[int]:
     """As many indices as a contact sheet has room for, evenly spaced from 0 to `count - 1`."""
     return np.linspace(0, count - 1, min(count, MAX_TILES)).round().astype(int).tolist()
@@ -78,7 +69,16 @@ def write_contact_sheet(
         names: The class names.
         legend: Texts and the colours that they explain, for a strip at the top.
     """
-    _write_grid(path, [_render(tile, names) for tile in tiles], legend)
+    cells = [_render(tile, names) for tile in tiles]
+    height, width = (_GAP + max(cell.shape[axis] for cell in cells) for axis in (0, 1))
+    columns = math.ceil(math.sqrt(len(cells)))
+    grid = np.full((math.ceil(len(cells) / columns), height, columns, width, 3), 255, np.uint8)
+    for index, cell in enumerate(cells):
+        grid[index // columns, : cell.shape[0], index % columns, : cell.shape[1]] = cell
+    keys = [render_text(plain(text), _TEXT_SIZE, colour) for text, colour in legend]
+    strips = [np.hstack(keys)] if keys else []
+    with replacing(path) as partial:
+        write_photo(partial, _stack([*strips, grid.reshape(-1, columns * width, 3)[:-_GAP, :-_GAP]]), is_drawing=True)
 
 
 def _render(tile: Tile, names: Sequence[str]) -> np.ndarray:
@@ -90,18 +90,6 @@ def _render(tile: Tile, names: Sequence[str]) -> np.ndarray:
     )
     lines = [render_text(plain(line), _TEXT_SIZE, _WHITE)[:, : _TILE_SIZE[1]] for line in tile.title.splitlines()]
     return _stack([*lines, drawn])
-
-
-def _write_grid(path: Path, cells: list[np.ndarray], legend: Sequence[tuple[str, Colour]] = ()) -> None:
-    height, width = (_GAP + max(cell.shape[axis] for cell in cells) for axis in (0, 1))
-    columns = math.ceil(math.sqrt(len(cells)))
-    grid = np.full((math.ceil(len(cells) / columns), height, columns, width, 3), 255, np.uint8)
-    for index, cell in enumerate(cells):
-        grid[index // columns, : cell.shape[0], index % columns, : cell.shape[1]] = cell
-    keys = [render_text(plain(text), _TEXT_SIZE, colour) for text, colour in legend]
-    strips = [np.hstack(keys)] if keys else []
-    with replacing(path) as partial:
-        write_photo(partial, _stack([*strips, grid.reshape(-1, columns * width, 3)[:-_GAP, :-_GAP]]), is_drawing=True)
 
 
 def _stack(pictures: list[np.ndarray]) -> np.ndarray:
