@@ -9,14 +9,17 @@ kernel's. BCCD is at https://github.com/Shenggan/BCCD_Dataset (MIT licence).
 import argparse
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import yolo_cuda as yc
-from yolo_cuda.data.dataset import Dataset
-from yolo_cuda.media.images import letterbox, read_photo
-from yolo_cuda.reference.boxes import iou
-from yolo_cuda.utils.device import choose_device, choose_precision
+
+
+def box_iou(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """`[n, m]`, for xyxy boxes."""
+    sides = torch.minimum(first[:, None, 2:], second[:, 2:]) - torch.maximum(first[:, None, :2], second[:, :2])
+    overlap = sides.clamp(min=0).prod(dim=2)
+    areas = [(boxes[:, 2:] - boxes[:, :2]).prod(dim=1) for boxes in (first, second)]
+    return overlap / (areas[0][:, None] + areas[1] - overlap)
 
 
 def main() -> None:
@@ -26,23 +29,19 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=150)
     parser.add_argument("--size", type=int, nargs=2, default=(320, 416), metavar=("H", "W"))
     parser.add_argument("--out", type=Path, default=Path("runs/overfit"))
-    args, device = parser.parse_args(), choose_device()
+    args, device = parser.parse_args(), torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
-    dataset = Dataset(args.data)
-    split = dataset.read("train")
-    paths, labelled = split.photos[: args.photos], [split.boxes_of(index) for index in range(args.photos)]
-    pictures, places = zip(*(letterbox(read_photo(path), args.size) for path in paths), strict=True)
-    images = torch.from_numpy(np.stack(pictures)).to(device).permute(0, 3, 1, 2) / 255
-    rows = [np.c_[place.to_input(boxes["xyxy"]), boxes["label"]] for place, boxes in zip(places, labelled, strict=True)]
-    targets = yc.targets_from_boxes(rows, image_size=args.size).to(device)
+    dataset, size = yc.Dataset(args.data), tuple(args.size)
+    images, targets = next(dataset.batches("train", args.photos, size, augment=False, shuffle=False, device=device))
 
     torch.manual_seed(0)
-    model = yc.YOLOv3(len(dataset.names), variant="tiny", names=dataset.names, input_size=args.size)
+    model = yc.YOLOv3(len(dataset.names), variant="tiny", names=dataset.names, input_size=size)
+    # The convolutions run in channels_last. Weights in any other layout would be copied at every layer of every step.
     model.to(device, memory_format=torch.channels_last)
     fused, reference = yc.YoloLoss(model.spec), yc.reference.YoloLoss(model.spec)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, args.steps, pct_start=0.1, cycle_momentum=False)
-    has_bfloat16 = choose_precision(device, training=True) == torch.bfloat16
+    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported()
 
     print("step  fused loss   reference  largest gradient difference")
     for step in range(1, args.steps + 1):
@@ -61,9 +60,10 @@ def main() -> None:
         optimizer.step()
         schedule.step()
 
-    for result, boxes in zip(yc.Detector(model, conf_thres=0.5)(paths), labelled, strict=True):
-        overlaps = iou(torch.tensor(boxes["xyxy"].tolist())[:, None], result.boxes) >= 0.5
-        found = (overlaps & (torch.tensor(boxes["label"].tolist())[:, None] == result.labels)).any(dim=1)
+    split = dataset.read_for_training("train")
+    for index, result in enumerate(yc.Detector(model, size, conf_thres=0.5)(split.photos[: args.photos])):
+        boxes, labels = (torch.tensor(split.boxes_of(index)[field].tolist()) for field in ("xyxy", "label"))
+        found = ((box_iou(boxes, result.boxes) >= 0.5) & (labels[:, None] == result.labels)).any(dim=1)
         result.save(picture := args.out / result.source.name)
         print(f"{picture}: found {found.sum()} of {len(boxes)} cells, with {len(result)} detections")
 

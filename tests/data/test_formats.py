@@ -9,7 +9,7 @@ from PIL import Image
 from tests.data import samples
 from tests.data.samples import LAYOUTS, NAMES, TRUTH, photo, read_all, voc_text, write
 from yolo_cuda.data.dataset import Dataset
-from yolo_cuda.media.images import read_photo
+from yolo_cuda.media.photos import read_photo
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -2,16 +2,14 @@
 
 import io
 import sys
-import warnings
 from collections.abc import Sequence
 
 import typer
 
 from yolo_cuda import __version__
 from yolo_cuda.cli import datasets, detect, diagnostics, evaluate, export, train
-from yolo_cuda.cli.terminal import print_error
+from yolo_cuda.cli.terminal import print_error, warnings_as_lines
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.text import plain
 
 app = typer.Typer(
     add_completion=False,
@@ -44,17 +42,12 @@ def _common(
     """YOLOv3 for PyTorch on hand-written CUDA kernels."""
 
 
-def _print_warning(message: object, *_: object, **__: object) -> None:
-    print(f"warning: {plain(message)}", file=sys.stderr)
-
-
 def main(args: Sequence[str] | None = None) -> None:
     """Always ends with `SystemExit`. A fault in the user's input is one line on stderr and status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _print_warning
+        with warnings_as_lines():
             app(args, prog_name="yolo-cuda")
     except (InputError, OSError) as error:
         print_error(error)

@@ -30,16 +30,6 @@ def read_names(path: PathLike, skip_spacing: bool = False) -> list[str]:
     return [line or str(label) for label, line in enumerate(lines[: filled[-1] + 1])]
 
 
-def without_spacing(names: Sequence[str]) -> list[str]:
-    """The names from `read_names` without blank lines that may be mere layout: at the top, or after every name.
-
-    Only the caller can tell whether they are, from the number of classes or from the labels in use.
-    """
-    lines = [label for label, name in enumerate(names) if name != str(label)]
-    is_even = len({after - before for before, after in pairwise(lines)}) <= 1
-    return [names[label] for label in lines] if lines and is_even and lines[-1] == len(names) - 1 else list(names)
-
-
 def name_key(name: str) -> str:
     """What the spellings of one class have in common."""
     key = _SEPARATORS.sub("", unicodedata.normalize("NFKC", name).strip().casefold())

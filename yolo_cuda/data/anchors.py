@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yolo_cuda.data.augment import filled_share
 from yolo_cuda.data.split import Split
 from yolo_cuda.utils.errors import InputError
 
@@ -57,9 +58,8 @@ def measure_fit(sizes: np.ndarray, anchors: Any) -> AnchorFit:
 def letterboxed_sizes(split: Split, size: tuple[int, int], stretch: bool = False) -> np.ndarray:
     """`[M, 2]` widths and heights of a split's boxes in an input of `size` (H, W), which photos may `stretch` to."""
     boxes, owners = split.training_boxes()
-    scales = size[::-1] / split.sizes
-    photos = split.sizes * (scales if stretch else scales.min(axis=1, keepdims=True))
-    return (boxes[:, 2:4] - boxes[:, :2]) * photos[owners]
+    shares = 1 if stretch else filled_share(split.sizes, size)[owners]
+    return (boxes[:, 2:4] - boxes[:, :2]) * shares * np.array(size[::-1], float)
 
 
 def _size_iou(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:

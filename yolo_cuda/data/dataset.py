@@ -17,7 +17,6 @@ from yolo_cuda.data.split import Split
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import PathLike
 from yolo_cuda.utils.text import plain
-from yolo_cuda.utils.threads import usable_cores  # noqa: F401
 
 if TYPE_CHECKING:
     import torch
@@ -77,6 +76,7 @@ class Dataset:
 
     @property
     def validation_name(self) -> str:
+        """What training's validation photos are called in reports."""
         return " + ".join(["val"] * bool(self.roles.val) + ["held-out"] * self.holds_out)
 
     def read(self, name: str) -> Split:
@@ -146,7 +146,7 @@ class Dataset:
         """
         import torch
 
-        from yolo_cuda.data.augment import DEFAULT_AUGMENTATION
+        from yolo_cuda.data.augment_options import DEFAULT_AUGMENTATION
         from yolo_cuda.data.loader import one_pass
 
         height, width = (size, size) if isinstance(size, int) else size
@@ -176,19 +176,20 @@ class Dataset:
             self._batched[name] = split
         return self._batched[name]
 
-    @property
-    def path(self) -> Path:
-        return self.paths[0]
-
-    def has_any(self, marks: list[object]) -> bool:
-        return bool(marks)
-
     def files_read(self) -> set[Path]:
+        """The given paths, and the photos and label files of the splits read so far."""
         records = (record for records in self.catalog.records_read.values() for record in records)
         return {*self.paths, *(path for record in records for path in (record.photo, record.source))}
 
     def messages(self, errors: bool) -> list[str]:
-        """The errors or the warnings so far, each once, though splits may share photos."""
+        """What has been found wrong so far.
+
+        Args:
+            errors: Whether the errors are wanted, or the warnings.
+
+        Returns:
+            One line for each, with the file and the cause.
+        """
         problems = (*self.problems, *self.catalog.left_out)
         return list(dict.fromkeys(plain(problem.message) for problem in problems if problem.is_error == errors))
 

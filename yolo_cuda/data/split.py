@@ -27,6 +27,7 @@ class Split:
         return len(self.photos)
 
     def boxes_of(self, index: int) -> np.ndarray:
+        """One photo's boxes: a structured array with the fields "xyxy", "label", "crowd" and "difficult"."""
         return self.boxes[self.starts[index] : self.starts[index + 1]]
 
     def owners(self) -> np.ndarray:
@@ -57,6 +58,3 @@ class Split:
         for array in (self.sizes, self.starts, *(self.boxes[key] for key in ("xyxy", "label", "crowd"))):
             digest.update(array.tobytes())
         return digest.hexdigest()
-
-    def marks(self) -> list[str]:
-        return [self.fingerprint()]

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_cuda.data.formats.folders import Folders
-from yolo_cuda.data.formats.names import NamesFiles, is_names_file
+from yolo_cuda.data.formats.folders import Folders, suffix_of
+from yolo_cuda.data.formats.names import NamesFiles, is_names_or_readme
 from yolo_cuda.data.formats.parsing import MAX_INDEX_BYTES, first_line, numbered_lines
 from yolo_cuda.data.formats.splits import UNSPLIT, split_of
 from yolo_cuda.data.formats.tree import Search, Tree
 from yolo_cuda.data.formats.yolo import pair_with_labels, yolo_source
-from yolo_cuda.data.records import BOX, Box, Problem, Record, quoted, to_label, to_number
+from yolo_cuda.data.records import BOX, Box, Problem, Record, listed, quoted, to_label, to_number, warning
 from yolo_cuda.data.source import Source
 from yolo_cuda.media.photos import PHOTO_SUFFIXES
 from yolo_cuda.utils.errors import InputError
@@ -30,9 +30,19 @@ def places_around(path: Path) -> list[Path]:
     return [path.parent, *path.absolute().parents[1:3], Path(), path.parent / "images"]
 
 
-def listed_photos(path: Path, folders: Folders, more_places: Sequence[Path] = ()) -> list[Path]:
-    entries = [line for _, line in numbered_lines(path, MAX_INDEX_BYTES)]
+def listed_photos(
+    path: Path, folders: Folders, problems: list[Problem], more_places: Sequence[Path] = ()
+) -> list[Path]:
+    """Such a list is often a folder's listing, with whatever else lay there."""
+    lines = [line for _, line in numbered_lines(path, MAX_INDEX_BYTES)]
+    entries = list(filter(_ends_with_photo, lines))
+    if others := [quoted(line) for line in lines if not _ends_with_photo(line)]:
+        problems.append(warning(f"{path}: not photos by their endings, so not used: {listed(others)}"))
     return folders.locate(entries, [*places_around(path), *more_places])
+
+
+def _ends_with_photo(line: str) -> bool:
+    return suffix_of(line.rstrip("\"'")) in PHOTO_SUFFIXES
 
 
 def open_lists(path: Path, lists: dict[Path, str], search: Search) -> Source:
@@ -48,7 +58,7 @@ def find_lists(tree: Tree) -> None:
     """Lists such as `train.txt` in a dataset's folder, or Roboflow's `train/_annotations.txt`."""
     claims = tree.search.claims
     texts = [path for path in tree.files(".txt") if not tree.has_photo_for(path) or split_of(path.stem)]
-    lists = [path for path in claims.unaccounted(texts) if _is_list(path, tree)]
+    lists = claims.unaccounted([path for path in texts if _is_list(path, tree)])
     homes = {tree.home_of(path.parent) for path in lists}
     lists += (path for path in texts if path.parent in homes and _is_emptied(path))
     groups: dict[tuple[bool, Path], dict[Path, str]] = {}
@@ -65,9 +75,7 @@ def find_lists(tree: Tree) -> None:
 
 def _is_list(path: Path, tree: Tree) -> bool:
     """Away from its dataset's folder, a list of bare paths may be any fold or selection."""
-    if is_names_file(path.name) or path.name.upper().startswith("README"):
-        return False
-    if not (end := _PHOTO_END.search(line := first_line(path))):
+    if is_names_or_readme(path.name) or not (end := _PHOTO_END.search(line := first_line(path))):
         return False
     rest = line[end.end() :]
     is_at_home = path.parent == tree.home_of(path.parent) and tree.has_photos_below(path.parent)
@@ -83,11 +91,13 @@ def _is_emptied(path: Path) -> bool:
 
 def _only_repeats_tree(path: Path, tree: Tree) -> bool:
     """Whether a list has no boxes, and only photos that are found without it."""
-    if any(not _PHOTO_END.search(line[-8:]) for _, line in numbered_lines(path, MAX_INDEX_BYTES)):
+    if not all(_ends_with_photo(line) for _, line in numbered_lines(path, MAX_INDEX_BYTES)):
         return False
     folders = tree.search.folders
     known = set(map(folders.place, tree.photos))
-    return all(folders.place(photo) in known or not folders.as_on_disk(photo) for photo in listed_photos(path, folders))
+    return all(
+        folders.place(photo) in known or not folders.as_on_disk(photo) for photo in listed_photos(path, folders, [])
+    )
 
 
 def _read_lists(paths: list[Path], source: Source, folders: Folders, problems: list[Problem]) -> list[Record]:

@@ -17,6 +17,10 @@ def is_names_file(name: str) -> bool:
     return is_known and not name.startswith(".")
 
 
+def is_names_or_readme(name: str) -> bool:
+    return is_names_file(name) or name.upper().startswith("README")
+
+
 def names_files_around(folder: Path) -> list[Path]:
     """Those in a folder or, if it is only a dataset's `images` or `train`, in the nearest above it that has any."""
     found = sorted(file for file in folder.iterdir() if is_names_file(file.name))

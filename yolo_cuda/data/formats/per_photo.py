@@ -1,7 +1,7 @@
 """What Pascal VOC and labelme share: for each photo one file, whose boxes carry their classes' names."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -47,10 +47,14 @@ class Counterparts:
         return self._nearness[folders]
 
 
-def group_by_home(tree: Tree, files: Iterable[Path]) -> dict[Path, list[Path]]:
+def group_by_home(tree: Tree, files: Iterable[Path], inner: Collection[Path] = ()) -> dict[Path, list[Path]]:
+    """Files by their dataset's folder. The `inner` folders count as such even if they are named as a split."""
     homes: dict[Path, list[Path]] = {}
     for folder, group in by_folder(files).items():
-        homes.setdefault(tree.home_of(folder), []).extend(group)
+        home = tree.home_of(folder)
+        homes.setdefault(next(each for each in (folder, *folder.parents) if each == home or each in inner), []).extend(
+            group
+        )
     return homes
 
 
@@ -67,7 +71,7 @@ def read_source(
         return None
     found: dict[str, int] = {}
     records = [_read_record(file, photos, read, found) for file in files]
-    _refuse_namesakes(tree, home, records)
+    _refuse_namesakes(tree, tree.home_of(home), records)
     names = checked_names(sorted(found), home) if found else []
     renumber(records, list(found), names)
     splits: dict[str, list[Record]] = {}

@@ -84,21 +84,26 @@ def _refuse_rivals(sources: list[Source], search: Search) -> None:
 
 
 def leave_out_unlisted(source: Source, tree: Tree) -> None:
-    """Counts the labelled photos in the source's folders, and those below it that have no class names of their own."""
+    """Counts the labelled photos that belong to the source, though it does not list them.
+
+    They lie in the same dataset folder as its photos, or below its file without class names of their own.
+    """
     claims, folders, here = tree.search.claims, tree.search.folders, source.path.parent
-    unlisted, homes = [], set()
     own = {folders.place(record.photo) for record in source.all_listed()}
-    for folder, photos in tree.photos_by_folder.items():
-        if any(folders.place(photo) in own for photo in photos):
-            homes.add(tree.home_of(folder))
-        unlisted += pair_with_labels((photo for photo in photos if not claims.has(photo)), folders)
-    if unlisted := [record for record in unlisted if not record.is_background]:
-        names = NamesFiles(tree)
-        for record in unlisted:
-            folder = record.photo.parent
-            has_own_names = any(here in scope.parents for scope in names.scopes_for(record.source.parent, folder))
-            if tree.home_of(folder) in homes or (folder.is_relative_to(here) and not has_own_names):
-                claims.leave_out(source, record.photo, record.source)
+    used = [
+        folder for folder, photos in tree.photos_by_folder.items() if not own.isdisjoint(map(folders.place, photos))
+    ]
+    homes, reaches_out = set(map(tree.home_of, used)), not all(folder.is_relative_to(here) for folder in used)
+    free = pair_with_labels((photo for photo in tree.photos if not claims.has(photo)), folders)
+    if not (unlisted := [record for record in free if not record.is_background]):
+        return
+    names = NamesFiles(tree)
+    for record in unlisted:
+        folder = record.photo.parent
+        is_at_home, is_below = tree.home_of(folder) in homes, folder.is_relative_to(here)
+        has_own_names = any(here in scope.parents for scope in names.scopes_for(record.source.parent, folder))
+        if (is_at_home and (is_below or reaches_out)) or (is_below and not has_own_names):
+            claims.leave_out(source, record.photo, record.source)
 
 
 def open_settings(path: Path, search: Search) -> Source:
@@ -125,8 +130,8 @@ def _open_yaml(path: Path, search: Search) -> Source:
     keys = _split_keys(settings)
     entries = Entries(path, settings, list(keys.values()), search.folders)
 
-    def photos_of(key: str) -> list[Path]:
-        return [photo for place in entries.places(key) for photo in _photos_at(place, entries.roots, search)]
+    def photos_of(key: str, problems: list[Problem]) -> list[Path]:
+        return [photo for place in entries.places(key) for photo in _photos_at(place, entries.roots, search, problems)]
 
     rows = "box" if "kpt_shape" in settings else _TASK_ROWS.get(str(settings.get("task"))[:9])
     # Roboflow names all three folders, whichever of them the export holds.
@@ -134,13 +139,13 @@ def _open_yaml(path: Path, search: Search) -> Source:
     return _source(path, names, _present(keys, optional, entries.places, search), photos_of, search, rows)
 
 
-def _photos_at(place: Path, roots: list[Path], search: Search) -> list[Path]:
+def _photos_at(place: Path, roots: list[Path], search: Search, problems: list[Problem]) -> list[Path]:
     if place.is_dir():
         return Tree(place, search).photos
     if is_photo(place):
         return [place]
     search.claims.account_for(place)
-    return listed_photos(place, search.folders, roots)
+    return listed_photos(place, search.folders, problems, roots)
 
 
 def _open_darknet(path: Path, search: Search) -> Source:
@@ -158,7 +163,11 @@ def _open_darknet(path: Path, search: Search) -> Source:
         names = checked_names(names if str(len(names)) == settings.get("classes") else read_names(file), file)
     keys = _present(_split_keys(settings), ("test",), file_of, search)
     names = with_count(names, settings.get("classes"), path)
-    return _source(path, names, keys, lambda key: _photos_at(file_of(key), [path.parent], search), search)
+
+    def photos_of(key: str, problems: list[Problem]) -> list[Path]:
+        return _photos_at(file_of(key), [path.parent], search, problems)
+
+    return _source(path, names, keys, photos_of, search)
 
 
 def _present(
@@ -180,12 +189,12 @@ def _source(
     path: Path,
     names: list[str] | None,
     keys: dict[str, str],
-    photos_of: Callable[[str], list[Path]],
+    photos_of: Callable[[str, list[Problem]], list[Path]],
     search: Search,
     rows: str | None = None,
 ) -> Source:
     def list_split(key: str, problems: list[Problem]) -> list[Record]:
-        records = pair_with_labels(photos_of(key), search.folders)
+        records = pair_with_labels(photos_of(key, problems), search.folders)
         if label := next((record.source for record in records if not record.is_background), None):
             problems += _disagreement(path, names, label.with_name("classes.txt"))
         return records

@@ -13,7 +13,7 @@ from yolo_cuda.data.formats.folders import as_path
 from yolo_cuda.data.formats.geometry import around_turned
 from yolo_cuda.data.formats.parsing import MAX_INDEX_BYTES, MAX_LABEL_BYTES, head, numbered_lines, parse_xml, text_of
 from yolo_cuda.data.formats.per_photo import Counterparts, group_by_home, read_source, renumber
-from yolo_cuda.data.formats.splits import split_of
+from yolo_cuda.data.formats.splits import UNSPLIT, split_of
 from yolo_cuda.data.formats.tree import Tree
 from yolo_cuda.data.records import BOX, Box, Problem, Record, checked_names, quoted, to_name, to_number, to_size
 from yolo_cuda.data.source import Source
@@ -38,7 +38,8 @@ def find_voc(tree: Tree) -> None:
     if not (xmls := tree.files(".xml")):
         return
     photos, image_sets = Counterparts(tree.photos), _image_sets(tree)
-    homes = group_by_home(tree, (xml for xml in xmls if photos.of(xml) or top_tag(xml) in ("annotation", "")))
+    xmls = [xml for xml in xmls if photos.of(xml) or top_tag(xml) in ("annotation", "")]
+    homes = group_by_home(tree, xmls, image_sets.keys())
     for home in image_sets.keys() - homes.keys():  # its XML files are in folders of other names
         below = [each for each in homes if home in each.parents and each not in image_sets]
         homes[home] = [xml for each in below for xml in homes.pop(each)]
@@ -77,12 +78,14 @@ def _image_sets(tree: Tree) -> dict[Path, dict[str, list[Path]]]:
     """The lists by their dataset's folder and split. Those for single classes, such as cat_train.txt, are no splits."""
     homes: dict[Path, dict[str, list[Path]]] = {}
     for folder, names in tree.listings.items():
-        if "/".join(folder.parts[-2:]).lower().endswith(("imagesets", "imagesets/main")):
+        sets = folder.parent if folder.name.lower() == "main" else folder
+        if sets.name.lower() == "imagesets" and (home := sets.parent) in tree.listings:
             for path in map(folder.joinpath, names):
                 tree.search.claims.account_for(path)
                 if path.suffix.lower() == ".txt" and "_" not in path.stem:
-                    lists = homes.setdefault(tree.home_of(folder), {})
-                    lists.setdefault(split_of(path.stem) or path.stem, []).append(path)
+                    in_folder = tree.split_of(home)  # CVAT's default.txt may lie in a folder called val
+                    split = split_of(path.stem) or (path.stem if in_folder == UNSPLIT else in_folder)
+                    homes.setdefault(home, {}).setdefault(split, []).append(path)
     return homes
 
 

@@ -27,7 +27,10 @@ _PLAIN = Reading(is_polygon=False)
 
 def find_yolo(tree: Tree) -> None:
     """`images/` with `labels/`, or labels beside their photos. Folders at any level may name the splits."""
-    claims, names = tree.search.claims, NamesFiles(tree)
+    claims = tree.search.claims
+    if claims.sources and not _may_have_free_labels(tree):
+        return
+    names = NamesFiles(tree)
     groups: dict[tuple[Path, ...], dict[Path, list[Record]]] = {}
     unlabelled: dict[Path, list[Record]] = {}
     for folder, records in _free_records(tree).items():
@@ -55,6 +58,12 @@ def find_yolo(tree: Tree) -> None:
         source = yolo_source(FORMAT, path, {name: listing(records) for name, records in splits.items()}, tree.search)
         names.apply(source, scopes)
         claims.add(source)
+
+
+def _may_have_free_labels(tree: Tree) -> bool:
+    """Spares the other sources from listing their photos, which for COCO means parsing every split."""
+    texts = list(filter(tree.has_photo_for, tree.files(".txt")))
+    return bool(_labels_for_images(tree.root) or tree.search.claims.unaccounted(texts))
 
 
 def _free_records(tree: Tree) -> dict[Path, list[Record]]:

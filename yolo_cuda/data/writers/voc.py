@@ -12,7 +12,7 @@ import numpy as np
 from yolo_cuda.data.formats.splits import UNSPLIT
 from yolo_cuda.data.formats.voc import CLASS_ORDER_FILE
 from yolo_cuda.data.split import Split
-from yolo_cuda.data.writers.photos import add_photo
+from yolo_cuda.data.writers.photos import adding_photo
 from yolo_cuda.utils.errors import InputError
 
 _NOT_XML = re.compile(r"[\x00-\x08\n-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -24,9 +24,9 @@ def write_voc(folder: Path, splits: Sequence[Split], names: Sequence[str], advan
     for split in splits:
         stems = []
         for index, photo in enumerate(split.photos):
-            path = add_photo(photo, photo.name, folder / "JPEGImages", folder / "Annotations", ".xml")
-            annotation = _annotation(path.name, split.sizes[index].tolist(), split.boxes_of(index), names)
-            ElementTree(annotation).write(folder / "Annotations" / f"{path.stem}.xml", encoding="utf-8")
+            with adding_photo(photo, photo.name, folder / "JPEGImages", folder / "Annotations", ".xml") as (path, xml):
+                annotation = _annotation(path.name, split.sizes[index].tolist(), split.boxes_of(index), names)
+                ElementTree(annotation).write(xml, encoding="utf-8")
             stems.append(path.stem)
             advance()
         if split.name != UNSPLIT:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from yolo_cuda.data.formats.settings_files import read_yaml, yaml_names
 from yolo_cuda.data.formats.splits import UNSPLIT
 from yolo_cuda.data.split import Split
-from yolo_cuda.data.writers.photos import add_photo
+from yolo_cuda.data.writers.photos import adding_photo
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import replacing
 
@@ -63,9 +63,9 @@ class YoloWriter:
             xyxy: `[n, 4]` boxes in its pixels.
             labels: `[n]` classes.
         """
-        label_folder = self._subfolder("labels", split)
-        path = add_photo(photo, name, self._subfolder("images", split), label_folder, ".txt")
-        (label_folder / f"{path.stem}.txt").write_text(yolo_rows(size, xyxy, labels, self._decimals))
+        folders = self._subfolder("images", split), self._subfolder("labels", split)
+        with adding_photo(photo, name, *folders, ".txt") as (_, label):
+            label.write_text(yolo_rows(size, xyxy, labels, self._decimals))
 
     def _subfolder(self, kind: str, split: str) -> Path:
         return self._folder / kind / ("" if split == UNSPLIT else split)
