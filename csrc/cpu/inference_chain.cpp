@@ -1,4 +1,4 @@
-// Joins inference layers. A chain frees each result as soon as its last reader has run.
+// Joins inference layers. A chain lets go of each result as soon as its last reader has run.
 #include "cpu/inference_vectors.h"
 
 namespace yolo {
@@ -22,9 +22,9 @@ std::array<int, 3> LayerChain::output_shape(int height, int width) const {
 }
 
 void LayerChain::run(const Cpu& cpu, const Activations& input, float* output) const {
-  const auto borrowed = [](float* data) { return Floats(data, [](float*) {}); };
+  const auto unowned = [](float* data) { return Floats(data, [](float*) {}); };
   std::vector<Floats> held_residuals(layers.size());
-  Floats held_input = borrowed(input.data);
+  Floats held_input = unowned(input.data);
   Activations from = input;
   for (size_t index = 0; index < layers.size(); ++index) {
     for (size_t later = index; later < layers.size(); ++later) {
@@ -32,7 +32,7 @@ void LayerChain::run(const Cpu& cpu, const Activations& input, float* output) co
     }
     const auto& [window, filters, run_layer] = layers[index];
     Activations to = {nullptr, from.batch, window.positions(from.height), window.positions(from.width), filters};
-    const Floats result = index + 1 < layers.size() ? allocate_floats(to.pixels() * filters) : borrowed(output);
+    const Floats result = index + 1 < layers.size() ? borrow_floats(to.pixels() * filters) : unowned(output);
     to.data = result.get();
     run_layer(cpu, from, held_residuals[index].get(), to);
     held_residuals[index].reset();

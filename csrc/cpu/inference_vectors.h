@@ -4,13 +4,10 @@
 // They do not depend on the batch or on the number of threads.
 #pragma once
 
-#include <memory>
-#include <new>
-
 #include "calls/inference.h"
 #include "core/common/arithmetic.h"
 #include "core/common/indexing.h"
-#include "cpu/memory.h"
+#include "cpu/inference_memory.h"
 #include "cpu/parallel.h"
 
 #define YC_UNROLL _Pragma("GCC unroll 32")
@@ -21,16 +18,6 @@ namespace yolo {
 constexpr int64_t kTaskWork = 100'000;
 
 constexpr int kMaxLanes = 16;
-
-using Floats = std::shared_ptr<float[]>;
-
-// Uninitialised, and aligned so that no vector straddles two cache lines.
-inline Floats allocate_floats(int64_t count) {
-  constexpr std::align_val_t kLine{64};
-  float* data = static_cast<float*>(operator new(count * sizeof(float), kLine));
-  prefer_huge_pages(data, count * sizeof(float));
-  return Floats(data, [](float* owned) { operator delete(owned, kLine); });
-}
 
 template <int kLanes, int kRegisters>
 struct Simd {

@@ -127,8 +127,8 @@ void run_winograd(const PackedConvolution& packed, const Cpu& cpu, const Activat
   const std::vector<float> zeros(input.channels);
   parallel_for(cpu, blocks * shares, 1, [&](int64_t task) {
     const Block block(input, output, task / shares * span, at_most((task / shares + 1) * span, tiles));
-    const Floats patches = allocate_floats(kTaps * block.pitch());
-    const Floats sums = allocate_floats(kBlockTiles * Product::kPanels * kSumsPitch * kMaxLanes);
+    const Floats patches = borrow_floats(kTaps * block.pitch());
+    const Floats sums = borrow_floats(kBlockTiles * Product::kPanels * kSumsPitch * kMaxLanes);
     with_simd(input.channels, [&](auto simd) { block.transform_input<decltype(simd)>(zeros.data(), patches.get()); });
     with_simd(output.channels, [&](auto simd) {
       for (int first = task % shares * Product::kPanels; first < simd.vectors(output.channels);
