@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_cuda.common.checks import check_thresholds  # noqa: F401
 from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.engine.detection.frames import Frame, Resizer, frame_batches
 from yolo_cuda.engine.detection.head_source import HeadSource
