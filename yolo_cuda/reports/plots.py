@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -120,21 +120,3 @@ def _keep_as_text(texts: Sequence[Text]) -> None:
     fonts = plot_fonts(text.get_text() for text in texts)
     for text in texts:
         text.set(parse_math=False, usetex=False, fontfamily=fonts)
-
-
-def plot_history(path: Path, history: list[dict[str, float]]) -> None:
-    figure = Figure(figsize=(13, 3.2), layout="constrained")
-    panels = {"box loss": ["box"], "objectness loss": ["obj"], "class loss": ["cls"], "validation": ["AP50", "AP"]}
-    for axes, (title, keys) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        for key in keys:
-            rows = [row for row in history if key in row]
-            axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], marker=".", label=key)
-        axes.set(title=title, xlabel="epoch", ylim=(0, 1 if len(keys) > 1 else None))
-        axes.locator_params("x", integer=True)
-        axes.grid(alpha=0.3)
-    axes.legend()
-    save_figure(figure, path)
-
-
-def plot_precision_recall(path: Path, scores: Any) -> None:
-    plot_by_recall(path, Curves("all classes", np.mean([each.ap.curve for each in scores.classes], 0), ()), [], 1)

@@ -50,6 +50,7 @@ def evaluate(
     results_file: PathLike | None = None,
     yolo_rows: str | None = None,
     skip_broken: bool = False,
+    timed: bool = True,
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Scores a model with COCO's average precision, and with precision, recall and F1.
@@ -74,6 +75,7 @@ def evaluate(
         results_file: Receives the detections in COCO's result format.
         yolo_rows: As for `Dataset`.
         skip_broken: Names and leaves out broken photos, rather than raising InputError.
+        timed: Adds "seconds_per_image", from file to boxes. Without it, the result is the same on every run.
         quiet: Prints nothing.
 
     Returns:
@@ -102,7 +104,8 @@ def evaluate(
     scores = score(photos, dataset.names, detections, conf_thres)
     display.say(chosen.description)
     figures = {"split": photos.name, "images": len(photos), "trained_on": chosen.trained_on, **scores.to_dict()}
-    figures["seconds_per_image"] = seconds / len(photos)
+    if timed:
+        figures["seconds_per_image"] = seconds / len(photos)
     if json_file:
         _write_json(json_file, figures, indent=2)
     if results_file:
@@ -144,7 +147,3 @@ def _check_outputs(out: PathLike | None, files: list[PathLike | None], inputs: S
 def _write_json(path: PathLike, content: Any, indent: int | None = None) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=indent) + "\n")
-
-
-def detect_split(detector: Detector, split: Split, indices: range, display: Display) -> np.ndarray:
-    return SplitPhotos(split, indices).detect(detector, display)
