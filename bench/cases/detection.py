@@ -1,18 +1,19 @@
 """Pixels to boxes beside stock PyTorch, ONNX Runtime and OpenVINO."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-import tests.fixtures.runtimes  # noqa: F401 (turns their telemetry off)
 import yolo_cuda as yc
 from bench.case import COMPILED, DEVICE, ON_GPU, OURS, STOCK, STOCK_CHANNELS_LAST, Case, Work, compiled
 from bench.stock import with_stock_layers
 from tests import peers
 from tests.conftest import find_real_data
+from tests.fixtures.runtimes import in_onnxruntime
 from yolo_cuda.media.photos import read_photo
 from yolo_cuda.media.resizing import letterbox, resize
 from yolo_cuda.utils.device import choose_precision
@@ -60,21 +61,16 @@ def against_pytorch(model, batch):
     return Work([([photo] * batch,)], contenders, tolerance=1e-2, images=batch)
 
 
-def onnx_runtime(path):
-    runtime = pytest.importorskip("onnxruntime")
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda images: session.run(None, {"images": images})
-
-
-def openvino(path):
+def in_openvino(path):
+    """At its quickest in float32: with a fixed batch, and without copies."""
     core = pytest.importorskip("openvino").Core()
     graph = core.read_model(path)
-    graph.reshape([1, *graph.input().partial_shape.get_min_shape()[1:]])  # a fixed batch is its quicker way
+    graph.reshape([1, *graph.input().partial_shape.get_min_shape()[1:]])
     options = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
-    request = core.compile_model(graph, "CPU", options).create_infer_request()
-    return lambda images: request.infer(images, share_inputs=True, share_outputs=True).to_tuple()
+    infer = partial(
+        core.compile_model(graph, "CPU", options).create_infer_request().infer, share_inputs=True, share_outputs=True
+    )
+    return lambda images: [*map(torch.from_numpy, infer(images.numpy()).to_tuple())]
 
 
 def against_runtimes(model, frame):
@@ -92,8 +88,7 @@ def against_runtimes(model, frame):
         def detect(photos):
             boxed, place = letterbox(photos[0], network.input_size, stretch=is_stretched)
             images = torch.from_numpy(boxed).permute(2, 0, 1).contiguous()[None].float().div_(255)
-            heads = [torch.from_numpy(head) for head in run(images.numpy())]
-            (rows,) = yc.postprocess(heads, network.spec, diou_beta=network.architecture.diou_beta).to_list()
+            (rows,) = yc.postprocess(run(images), network.spec, diou_beta=network.architecture.diou_beta).to_list()
             place.to_photo(rows[:, :4].numpy())
             return [rows[:, 4]]
 
@@ -101,8 +96,8 @@ def against_runtimes(model, frame):
 
     contenders = {
         OURS: lambda: ours(network),
-        ONNX_RUNTIME: lambda: exported(onnx_runtime),
-        OPENVINO: lambda: exported(openvino),
+        ONNX_RUNTIME: lambda: exported(in_onnxruntime),
+        OPENVINO: lambda: exported(in_openvino),
     }
     with_more_grey = () if is_stretched or frame == "square" else (ONNX_RUNTIME, OPENVINO)
     return Work([([resize(photo, FRAMES[frame])],)], contenders, incomparable=with_more_grey, tolerance=1e-3, images=1)
