@@ -1,5 +1,6 @@
 // The Python module. Each family of operations is bound in a header of its own.
 #include "bindings/heads.h"
+#include "bindings/inference.h"
 #include "bindings/norm_act.h"
 #include "bindings/suppression.h"
 #include "build_info.h"
@@ -24,4 +25,5 @@ PYBIND11_MODULE(YC_MODULE_NAME, module) {
   bind_decode_and_loss(module);
   bind_suppression(module);
   bind_norm_act(module);
+  bind_inference(module);
 }

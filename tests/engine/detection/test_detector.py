@@ -138,6 +138,7 @@ def test_options_reach_the_result(detector, zoo, photo):
 
 
 def test_the_path_of_a_gpu_gives_the_same_on_the_cpu(detector, zoo, photo, monkeypatch):
+    monkeypatch.setattr(torch_heads, "can_chain", lambda *_: False)
     monkeypatch.setattr(torch_heads, "can_pack", lambda *_: False)
     assert_same_results(yc.Detector(zoo, device="cpu")([photo, photo[:40]]), detector([photo, photo[:40]]))
 

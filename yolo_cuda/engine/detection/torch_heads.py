@@ -13,6 +13,7 @@ from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.engine.detection.head_source import HeadSource, ModelInfo, as_input
 from yolo_cuda.models import Network
 from yolo_cuda.models.architecture import Size, check_size
+from yolo_cuda.models.cpu_chains import can_chain, chain_layers
 from yolo_cuda.models.onednn import can_pack, pack_convolutions
 from yolo_cuda.utils.device import exact_float32
 from yolo_cuda.utils.errors import InputError
@@ -63,6 +64,8 @@ class NetworkHeads(HeadSource):
         self._float32_state = folded.state_dict() if dtype == torch.float16 else {}
         folded.input_size = info.input_size
         folded.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if can_chain(device, dtype):
+            chain_layers(folded)
         if can_pack(device, dtype):
             pack_convolutions(folded)
 
