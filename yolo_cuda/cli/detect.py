@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from yolo_cuda.cli import options
-from yolo_cuda.cli.terminal import print_error, warnings_as_lines
+from yolo_cuda.cli.terminal import print_error
 from yolo_cuda.utils.errors import raise_error
 from yolo_cuda.utils.files import output_folder, refuse_overwriting
 from yolo_cuda.utils.signals import StopRequest
@@ -72,7 +72,7 @@ def detect(
         resize=resize,
     )
     report, folder = Report(inputs, missing, to_stderr=json is not None and is_stdout(json)), None
-    with StopRequest() as stop, warnings_as_lines(), ExitStack() as stack:
+    with StopRequest() as stop, ExitStack() as stack:
         outputs: list[Report | JsonList | OutputFolder] = [stack.enter_context(report)]
         if json:
             outputs.append(stack.enter_context(JsonList(json, report.not_written if pictures or txt else raise_error)))
@@ -101,8 +101,7 @@ def _find_inputs(sources: list[str], skip: Path) -> tuple[list[Path | int], int]
     from yolo_cuda.engine.detection.files import find_inputs
 
     errors: list[Exception] = []
-    with warnings_as_lines():
-        inputs = find_inputs(sources, skip, errors.append)
+    inputs = find_inputs(sources, skip, errors.append)
     for error in errors:
         print_error(error)
     if not inputs:
