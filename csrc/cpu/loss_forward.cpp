@@ -49,16 +49,42 @@ struct Predicted {
   }
 };
 
+// The heights, in pixels, between which the predictions of a tile have their centres, and a cell more for rounding.
+template <class Real>
+struct CentreBand {
+  Real top, bottom;
+
+  template <class T>
+  YC_INLINE CentreBand(const Heads<T>& heads, Tile tile) {
+    const Head<T>& head = heads.head[tile.head];
+    const Cell first = head.cell(tile.first), last = head.cell(tile.first + tile.count - 1);
+    const bool wraps = first.anchor != last.anchor;
+    const HeadScale<Real>& scale = heads.scale[tile.head];
+    const Real margin = (scale.scale_xy + 1) / 2;
+    top = (Real(wraps ? 0 : first.line) - margin) * scale.stride;
+    bottom = (Real(wraps ? head.height : last.line + 1) + margin) * scale.stride;
+  }
+
+  // An IoU of t needs heights h and h' that overlap by t max(h, h'). Their centres are then at most h' (1 − t) apart
+  // where h ≤ h', and h' (1 − t) / 2t where h is larger.
+  YC_INLINE bool may_reach(Corners<Real> truth, Real threshold) const {
+    const Real centre = (truth.y1 + truth.y2) / 2, distance = greater(top - centre, centre - bottom);
+    return !(distance * lesser(2 * threshold, Real(1)) > (truth.y2 - truth.y1) * (1 - threshold));
+  }
+};
+
 template <class Recipe, class Real = typename Recipe::Real>
 YC_INLINE void mark_ignored(const Recipe& recipe, Tile tile, int* ignored) {
   const int* range = recipe.state.row_range + int64_t{2} * tile.image;
   const Real threshold = recipe.ignore_threshold;
+  const CentreBand<Real> band(recipe.heads, tile);
   Predicted<Real> predicted;
   bool decoded = false;
   for (int target = at_least(range[0], 0); target <= range[1]; ++target) {
     if (!recipe.masks(target, tile)) continue;
-    if (!std::exchange(decoded, true)) predicted.decode(recipe.heads, tile);
     const Corners<Real> truth = recipe.corners_in_pixels(target);
+    if (!band.may_reach(truth, threshold)) continue;
+    if (!std::exchange(decoded, true)) predicted.decode(recipe.heads, tile);
     const Real area = area_of(truth);
     for (int row = 0; row < tile.count; ++row) {
       const Corners<Real> box = {predicted.x1[row], predicted.y1[row], predicted.x2[row], predicted.y2[row]};
@@ -71,6 +97,15 @@ struct TaskSums {
   double box = 0, objectness = 0, classes = 0;
 };
 
+// Calls `loop(focal)`. In the copies for the usual values the compiler knows γ, and drops the power.
+template <class Real, class Loop>
+YC_INLINE void specialised_on_gamma(Focal<Real> focal, const Loop& loop) {
+  const auto with_gamma = [&](Real gamma) {
+    loop(Focal<Real>{gamma, focal.positive_alpha, focal.negative_alpha, focal.positive_weight});
+  };
+  focal.gamma == 2 ? with_gamma(2) : focal.focuses() ? loop(focal) : with_gamma(0);
+}
+
 // Treats every anchor of the tile as background, and sums those that are.
 template <class Recipe, class Real = typename Recipe::Real>
 YC_INLINE double background_loss(const Recipe& recipe, Tile tile, int first_slot) {
@@ -78,10 +113,9 @@ YC_INLINE double background_loss(const Recipe& recipe, Tile tile, int first_slot
   if constexpr (Recipe::kHasIgnoreMask) mark_ignored(recipe, tile, ignored);
   Real values[kTileRows];
   read_channel(recipe.heads.head[tile.head], tile, kObjectness, values);
-  const Focal<Real> focal = recipe.objectness;
   const int* chains = recipe.state.last_entry + first_slot;
   Real* slopes = recipe.state.objectness_slope + first_slot;
-  specialised_on(focal.focuses(), [&] {
+  specialised_on_gamma(recipe.objectness, [&](const Focal<Real> focal) {
     for (int row = 0; row < tile.count; ++row) {
       const Term<Real> term = background_term(focal, values[row], ignored[row]);
       slopes[row] = term.slope;
@@ -95,12 +129,16 @@ template <class Recipe, class Real = typename Recipe::Real>
 TaskSums tile_loss(const Recipe& recipe, Tile tile) {
   const int first_slot = recipe.heads.slot(tile.image, recipe.heads.head[tile.head].first_row + tile.first);
   TaskSums sums;
-  vectorised<Real>([&] { sums.objectness = background_loss(recipe, tile, first_slot); });
-  const int *chains = recipe.state.last_entry, *end = chains + first_slot + tile.count;
-  const auto is_chain = [](int entry) { return entry != kNone; };
-  for (const int* at = chains + first_slot; (at = std::find_if(at, end, is_chain)) != end; ++at) {
-    const int slot = int(at - chains);
-    const MatchedLoss<Real> loss = matched_loss(recipe, recipe.heads.place(slot), slot, *at);
+  const int* chains = recipe.state.last_entry;
+  int matched = 0;
+  vectorised<Real>([&] {
+    sums.objectness = background_loss(recipe, tile, first_slot);
+    matched = tile.count - int(std::count(chains + first_slot, chains + first_slot + tile.count, kNone));
+  });
+  for (int slot = first_slot; matched > 0; ++slot) {
+    if (chains[slot] == kNone) continue;
+    --matched;
+    const MatchedLoss<Real> loss = matched_loss(recipe, recipe.heads.place(slot), slot, chains[slot]);
     sums.box += loss.box, sums.objectness += loss.objectness;
   }
   return sums;

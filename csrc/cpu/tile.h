@@ -24,12 +24,19 @@ YC_INLINE void for_each_run(const Head<T>& head, const HeadView<T>& view, Tile t
 
 template <class T>
 YC_INLINE void read_channel(const Head<T>& head, Tile tile, int channel, RealOf<T>* out) {
-  T stored[kTileRows];
-  for_each_run(head, head.view, tile, [&](int position, Cell cell, int length) {
-    const T* first = head.view.data + head.view.offset(tile.image, cell) + channel * head.view.channel_stride;
-    copy_strided(stored + position, 1, first, head.view.column_stride, length);
-  });
-  YC_SIMD for (int index = 0; index < tile.count; ++index) out[index] = widen(stored[index]);
+  const auto gather = [&](T* to) {
+    for_each_run(head, head.view, tile, [&](int position, Cell cell, int length) {
+      const T* first = head.view.data + head.view.offset(tile.image, cell) + channel * head.view.channel_stride;
+      copy_strided(to + position, 1, first, head.view.column_stride, length);
+    });
+  };
+  if constexpr (std::is_same_v<T, RealOf<T>>) {
+    gather(out);
+  } else {
+    T stored[kTileRows];
+    gather(stored);
+    YC_SIMD for (int index = 0; index < tile.count; ++index) out[index] = widen(stored[index]);
+  }
 }
 
 // The class channels of one anchor, or any other span of its channels.

@@ -105,6 +105,14 @@ def test_enough_anchors_for_several_to_a_thread(gpu, batch, size):
     check_loss(make_heads(spec, batch, size, gpu, grad=True), make_targets(spec, 5, batch), spec, ignore_thresh=0.2)
 
 
+@pytest.mark.parametrize("scale_xy", [1.0, 3.0])
+@pytest.mark.parametrize("ignore_thresh", [0.0, 0.05, 0.3, 0.5])
+def test_ignore_mask_reaches_across_tiles(ignore_thresh, scale_xy):
+    spec = yc.HeadSpec([[(40, 12), (60, 40)]], [1], 1, scale_xy)
+    heads, targets = make_heads(spec, 1, (96, 128), grad=True, scale=2.0), make_targets(spec, 6, 1)
+    check_loss(heads, targets, spec, ignore_thresh=ignore_thresh)
+
+
 def test_five_heads_with_many_and_unequal_anchors(device):
     anchors = [(torch.rand(count, 2) * 40 + 1).tolist() for count in (1, 2, 17, 150, 4)]
     spec = yc.HeadSpec(anchors, (4, 8, 16, 32, 64), 2)
