@@ -3,6 +3,7 @@
 #include "bindings/inference.h"
 #include "bindings/norm_act.h"
 #include "bindings/suppression.h"
+#include "bindings/task_aligned.h"
 #include "build_info.h"
 
 using namespace yolo;
@@ -23,6 +24,7 @@ PYBIND11_MODULE(YC_MODULE_NAME, module) {
 #endif
 
   bind_decode_and_loss(module);
+  bind_task_aligned(module);
   bind_suppression(module);
   bind_norm_act(module);
   bind_inference(module);
