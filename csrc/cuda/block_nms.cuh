@@ -19,7 +19,7 @@ struct alignas(16) Contender {
   YC_DEVICE unsigned clashes(const Overlap& overlap, const Contender* others, int count) const {
     unsigned suspects = 0, found = 0;
 #pragma unroll 8
-    for (int other = 0; other < count; ++other) suspects |= unsigned(suspect(overlap, others[other])) << other;
+    for (int other = count - 1; other >= 0; --other) suspects = 2 * suspects + suspect(overlap, others[other]);
     for (; suspects && !(kAny && found); suspects &= suspects - 1) {
       const int other = __ffs(suspects) - 1;
       if (overlap.clashes(shape, others[other].shape)) found |= 1u << other;
@@ -47,7 +47,8 @@ struct alignas(16) Contender {
 
  private:
   YC_DEVICE bool suspect(const Overlap& overlap, const Contender& other) const {
-    return (group == other.group) & (touch(shape.bounds, other.shape.bounds) | !overlap.needs_contact());
+    const Corners<typename Overlap::Real> everywhere = {-INFINITY, -INFINITY, INFINITY, INFINITY};
+    return (group == other.group) & touch(overlap.needs_contact() ? shape.bounds : everywhere, other.shape.bounds);
   }
 };
 

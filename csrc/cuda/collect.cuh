@@ -1,7 +1,7 @@
 // The first step of post-processing: thresholds every score, and lists each image's candidates in any order.
 //
 // A warp first tests the objectness of its rows, a lane to a row, which rejects most before a class is read. It then
-// splits into teams of lanes, each of which reads the classes of one row that passed, up to 8 loads a lane at once.
+// splits into teams of lanes, each of which reads the classes of one row that passed, up to 10 loads a lane at once.
 // Lanes of different teams alternate, so that neighbouring lanes read neighbouring rows.
 // Bytes: one channel a row, all classes of the rows that pass, and the boxes of those that have a candidate.
 #pragma once
@@ -11,7 +11,9 @@
 
 namespace yolo {
 
-constexpr int kCollectWarps = 4, kLaneLoads = 8;
+constexpr int kCollectWarps = 4, kCollectThreads = kCollectWarps * kWarp;
+constexpr int kResidentWarps = 4096;  // about as many as the largest GPUs run at once
+constexpr int kLaneLoads = 10;        // no lane idles with 20 or 80 classes
 
 template <class Real>
 struct CandidateLists {
@@ -26,14 +28,16 @@ struct Teams {
   int warp_rows;
 
   template <class T>
-  explicit Teams(const Heads<T>& heads) {
+  Teams(const Heads<T>& heads, int images) {
     // Without objectness every row is read. Where rows lie side by side, as YOLOv8's do, a warp takes enough of them
     // to fill a 32-byte sector.
     const bool coalesce = !heads.has_objectness && heads.head[0].view.column_stride == 1;
     while (size * kLaneLoads < heads.classes && size < (coalesce ? int(sizeof(T)) : kWarp)) size *= 2;
     count = kWarp / size;
-    // Rows that pass cluster around objects, and a warp takes them in turns, so it gets few.
-    warp_rows = heads.has_objectness ? at_least(count, 8) : count;
+    // Rows that pass cluster around objects, and a warp takes them in turns. So it gets few, while the GPU has room.
+    warp_rows = count;
+    const int64_t rows = int64_t{images} * heads.rows.value;
+    while (heads.has_objectness && warp_rows < kWarp && rows / warp_rows > kResidentWarps) warp_rows *= 2;
   }
 };
 
@@ -74,13 +78,19 @@ YC_DEVICE KeyOf<Real> scan_classes(const Predictions<T>& input, const CandidateL
     for (int load = 0; load < kLaneLoads; ++load, next += hop) {
       if (first + load * teams.size < own.classes) stored[load] = *next;
     }
-    Real scores[kLaneLoads] = {};
+    // No branch stands between the scores, so that their chains of dependent instructions overlap.
+    Real scores[kLaneLoads];
+#pragma unroll
+    for (int load = 0; load < kLaneLoads; ++load) scores[load] = widen(stored[load]);
+    if (input.raw) {
+#pragma unroll
+      for (Real& score : scores) score = sigmoid(score);
+    }
     unsigned offers = 0;
 #pragma unroll
     for (int load = 0; load < kLaneLoads; ++load) {
       const int label = first + load * teams.size;
-      if (label >= own.classes) break;
-      const Real score = scores[load] = own.objectness * input.probability(widen(stored[load]));
+      const Real score = scores[load] = label < own.classes ? own.objectness * scores[load] : -INFINITY;
       if (score > best || score != score) best = score, best_label = label;
       if (score > input.threshold) offers |= 1u << load;
     }
@@ -100,7 +110,7 @@ YC_DEVICE KeyOf<Real> scan_classes(const Predictions<T>& input, const CandidateL
 
 // blockIdx.y counts images from `first_image`.
 template <class T, class Real = RealOf<T>>
-__global__ void __launch_bounds__(kCollectWarps* kWarp)
+__global__ void __launch_bounds__(kCollectThreads, sizeof(Real) == 4 ? 8 : 1)
     collect_candidates(const __grid_constant__ Predictions<T> input, const CandidateLists<Real> lists,
                        const Teams teams, int first_image) {
   const int first_row = (blockIdx.x * kCollectWarps + warp_index()) * teams.warp_rows, row = first_row + lane_index();
@@ -138,10 +148,10 @@ __global__ void __launch_bounds__(kCollectWarps* kWarp)
 template <class T, class Real>
 void launch_collect(const Gpu& gpu, const Predictions<T>& input, const CandidateLists<Real>& lists, int first_image,
                     int images) {
-  const Teams teams(input.heads);
+  const Teams teams(input.heads, images);
   fill_bytes(gpu, lists.counts, 0, images * sizeof(int));
   launch(gpu, collect_candidates<T>, dim3(ceil_div(input.heads.rows.value, kCollectWarps * teams.warp_rows), images),
-         kCollectWarps * kWarp, input, lists, teams, first_image);
+         kCollectThreads, input, lists, teams, first_image);
 }
 
 }  // namespace yolo

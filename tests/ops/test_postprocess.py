@@ -58,13 +58,21 @@ def test_options(device, options):
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
-@pytest.mark.parametrize("classes", [8, 9, 17, 64, 80, 129, 257])
+@pytest.mark.parametrize("classes", [10, 11, 21, 80, 81, 161, 321])
 def test_class_counts_around_team_sizes(device, classes, multi_label):
     """Whole-number logits tie across the lanes that share a row."""
     spec = yc.HeadSpec([[(9, 9)], [(4, 4)]], [8, 4], classes)
     heads = [head.round() for head in make_heads(spec, 1, (24, 24), device, scale=1.5)]
     heads[1][0, -1, 0] = torch.nan
     assert check(heads, spec, 0.55, max_det=60, multi_label=multi_label).counts > 5
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_so_many_rows_that_a_warp_takes_them_in_turns(device, multi_label):
+    spec = yc.HeadSpec([[(3, 3)]], [1], 41)
+    (head,) = make_heads(spec, 1, (3, 5471), device)
+    head[:, 4, :, 50:-50] = -20
+    assert check([head], spec, 0.5, multi_label=multi_label).counts > 30
 
 
 @pytest.mark.parametrize("name", GOLDEN)
@@ -142,3 +150,11 @@ def test_to_list_and_empty_batch(device):
         assert torch.equal(rows[:, 4], found.scores[image, :count])
         assert torch.equal(rows[:, 5].long(), found.labels[image, :count])
     assert yc.postprocess([head[:0] for head in heads], spec).to_list() == []
+
+
+def test_launches_without_a_sync(pretend_gpu):
+    spec = small_spec()
+    heads = make_heads(spec, device=pretend_gpu.device)
+    with pretend_gpu.counting() as counts:
+        yc.postprocess(heads, spec, classes=[1], diou_beta=0.6)
+    assert (counts.operations.total(), counts.syncs.total()) == (3, 0)
