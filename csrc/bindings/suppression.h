@@ -34,21 +34,21 @@ inline RowFormat row_format(py::handle python_format, int classes) {
 inline void bind_nms(py::module_& module) {
   module.def(
       "nms",
-      [](py::handle where, Tensor boxes, Tensor scores, Buffer labels, Buffer keep, double iou_threshold,
+      [](py::handle where, Tensor boxes, Tensor scores, Buffer labels, Buffer keep, double threshold,
          std::optional<double> diou_beta) {
-        const NmsCall call = {boxes, scores, labels, IouOptions{iou_threshold, diou_beta}, keep};
+        const NmsCall call = {boxes, scores, labels, IouOptions{threshold, diou_beta}, keep};
         return run(where, [&](const auto& backend) { return nms(backend, call); });
       },
       py::arg("where"), py::arg("boxes"), py::arg("scores"), py::arg("labels"), py::arg("keep"), py::kw_only(),
-      py::arg("iou_threshold"), py::arg("diou_beta"));
+      py::arg("threshold"), py::arg("diou_beta"));
   module.def(
       "nms_rotated",
-      [](py::handle where, Tensor boxes, Tensor scores, Buffer labels, Buffer keep, double iou_threshold) {
-        const NmsCall call = {boxes, scores, labels, ProbIouOptions{iou_threshold}, keep};
+      [](py::handle where, Tensor boxes, Tensor scores, Buffer labels, Buffer keep, double threshold) {
+        const NmsCall call = {boxes, scores, labels, ProbIouOptions{threshold}, keep};
         return run(where, [&](const auto& backend) { return nms(backend, call); });
       },
       py::arg("where"), py::arg("boxes"), py::arg("scores"), py::arg("labels"), py::arg("keep"), py::kw_only(),
-      py::arg("iou_threshold"));
+      py::arg("threshold"));
 }
 
 inline void bind_postprocess(py::module_& module) {

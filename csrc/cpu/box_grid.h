@@ -15,7 +15,7 @@ class BoxGrid {
 
   // `boxes.size()` is a power of two.
   BoxGrid(const Overlap& overlap, const BoxList<Overlap>& boxes)
-      : locality_(overlap.locality()), buckets_(boxes.size() / 2), hash_shift_(64 - __builtin_ctz(boxes.size() / 2)) {
+      : locality_(overlap.locality()), buckets_(boxes.size() / 4), hash_shift_(64 - __builtin_ctz(boxes.size() / 4)) {
     std::vector<double> widths, heights;
     for (int index = 0; index < boxes.size(); index += boxes.size() / kSamples) {
       const Bounds bounds(boxes[index]);

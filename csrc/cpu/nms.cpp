@@ -8,6 +8,8 @@
 namespace yolo {
 namespace {
 
+constexpr int kFetchBoxes = 64;
+
 // Sorts `indices` by `key_of(index)`: stably, a byte at a time, skipping the bytes in which all keys agree.
 template <class KeyFunction>
 void radix_sort(std::vector<int>& indices, const KeyFunction& key_of) {
@@ -16,23 +18,27 @@ void radix_sort(std::vector<int>& indices, const KeyFunction& key_of) {
     Key key;
     int index;
   };
-  const size_t count = indices.size();
-  const std::unique_ptr<Item[]> storage(new Item[2 * count]);
+  const int count = int(indices.size());
+  const std::unique_ptr<Item[]> storage(new Item[2 * indices.size()]);
   Item *items = storage.get(), *spare = items + count;
-  Key varying = 0;
-  for (size_t at = 0; at < count; ++at) {
-    items[at] = {key_of(indices[at]), indices[at]};
-    varying |= items[at].key ^ items[0].key;
+  const auto digit = [](Key key, size_t byte) { return key >> 8 * byte & 255; };
+  int starts[sizeof(Key)][256] = {};
+  for (int at = 0; at < count; ++at) {
+    const Key key = key_of(indices[at]);
+    items[at] = {key, indices[at]};
+    for (size_t byte = 0; byte < sizeof(Key); ++byte) ++starts[byte][digit(key, byte)];
   }
-  for (size_t shift = 0; shift < 8 * sizeof(Key); shift += 8) {
-    if ((varying >> shift & 255) == 0) continue;
-    int starts[256] = {};
-    for (size_t at = 0; at < count; ++at) ++starts[items[at].key >> shift & 255];
-    std::exclusive_scan(starts, starts + 256, starts, 0);
-    for (size_t at = 0; at < count; ++at) spare[starts[items[at].key >> shift & 255]++] = items[at];
+  for (size_t byte = 0; byte < sizeof(Key); ++byte) {
+    int* next = starts[byte];
+    if (next[digit(items[0].key, byte)] == count) continue;
+    std::exclusive_scan(next, next + 256, next, 0);
+    for (int at = 0; at < count; ++at) {
+      const Item item = items[at];
+      spare[next[digit(item.key, byte)]++] = item;
+    }
     std::swap(items, spare);
   }
-  for (size_t at = 0; at < count; ++at) indices[at] = items[at].index;
+  for (int at = 0; at < count; ++at) indices[at] = items[at].index;
 }
 
 template <class Real, class Overlap>
@@ -57,8 +63,12 @@ int suppress(const Cpu& cpu, const ScoredBoxes<Real>& input, const Overlap& over
   parallel_for(cpu, groups, 1 + groups * 1024 / count, [&](int64_t group) {
     vectorised<Real>([&] {
       Suppressor<Overlap> suppressor;
-      for (int at = starts[group]; at < starts[group + 1]; ++at) {
-        survives[grouped[at]] = suppressor.offer(overlap, input.coordinates(grouped[at]));
+      // Boxes are fetched in a loop of their own, where their cache misses overlap.
+      for (int first = starts[group]; first < starts[group + 1]; first += kFetchBoxes) {
+        const int fetched = at_most(starts[group + 1] - first, kFetchBoxes);
+        Coordinates<Real> boxes[kFetchBoxes];
+        for (int at = 0; at < fetched; ++at) boxes[at] = input.coordinates(grouped[first + at]);
+        for (int at = 0; at < fetched; ++at) survives[grouped[first + at]] = suppressor.offer(overlap, boxes[at]);
       }
     });
   });

@@ -35,7 +35,7 @@ bool forked = [] {
 }();
 #endif
 
-// Runs `work` on at least `useful` threads.
+// Runs `work` on several threads at once, of which `useful` will find something to do.
 void run_on_threads(const Cpu& cpu, int64_t useful, const std::function<void()>& work) {
 #ifdef _OPENMP
   if (!forked) {

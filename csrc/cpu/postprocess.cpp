@@ -67,12 +67,9 @@ class Collector {
     read_channels(input_.heads.logits(at), input_.heads.first_class(), classes, stored_.data());
     YC_SIMD for (int label = 0; label < classes; ++label) scores[label] = widen(stored[label]);
     if (input_.raw) apply_sigmoid(scores, classes);
-    // The smallest ranking bits are the best score's, or NaN's.
-    auto best = ~typename Ranking<Real>::Bits{0};
     int passing = 0;
     for (int label = 0; label < classes; ++label) {
       scores[label] *= objectness;
-      best = at_most(best, Ranking<Real>::falling(scores[label]));
       passing += scores[label] > threshold;
     }
     if (passing == 0) return;
@@ -85,6 +82,9 @@ class Collector {
       }
       return;
     }
+    // The smallest ranking bits are the best score's, or NaN's.
+    auto best = ~typename Ranking<Real>::Bits{0};
+    for (int other = 0; other < classes; ++other) best = at_most(best, Ranking<Real>::falling(scores[other]));
     int label = classes;
     for (int other = 0; other < classes; ++other) {
       label = at_most(label, Ranking<Real>::falling(scores[other]) == best ? other : classes);

@@ -160,3 +160,13 @@ def test_yolov5_reads_the_model_at_each_call(device):
     heads, targets = make_heads(SPEC, device=device, layout="5d"), make_targets(SPEC, 9, device=device)
     total, report = yc.reference.ratio_loss(heads, targets, anchors, 4, recipe)
     torch.testing.assert_close(criterion(heads, targets), (total, report[:3]))
+
+
+def test_rows_with_gradient_can_be_changed_in_place():
+    """As callers do, to scale boxes back to the photo. pytorchyolo's original detaches its rows."""
+    rows = make_rows("cpu").requires_grad_()
+    found = yc.non_max_suppression(rows)[1]
+    found[:, :4] *= 2
+    found[:, 0].sum().backward()
+    assert rows.grad[..., 0].sum() == 2 * len(found)
+    assert not pytorchyolo.non_max_suppression(rows)[0].requires_grad

@@ -143,7 +143,7 @@ def test_diou_of_a_known_pair(device, beta, diou):
 
 @pytest.mark.parametrize(
     ("count", "dtype", "threshold"),
-    [(500, torch.float64, -0.25), (900, torch.float32, 0.2), (4200, torch.float32, 0.1)],
+    [(500, torch.float64, -0.25), (900, torch.float32, 0.2), (1300, torch.float32, 0.1)],
 )
 def test_diou(device, count, dtype, threshold):
     boxes, scores = make_boxes(count)

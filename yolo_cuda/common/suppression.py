@@ -74,6 +74,10 @@ def holds_no_boxes(boxes: Tensor) -> bool:
     return isinstance(boxes, Tensor) and boxes.numel() == 0
 
 
+def no_indices(boxes: Tensor) -> Tensor:
+    return torch.empty(0, dtype=torch.int64, device=boxes.device)
+
+
 def check_idxs_given(idxs: Tensor | None, boxes: Tensor) -> None:
     if idxs is None and not holds_no_boxes(boxes):
         raise TypeError("idxs must be a tensor, got None")

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from yolo_cuda.common.checks import check_float_tensor, real_dtype
-from yolo_cuda.ops.postprocessing import gather_rows as gather_rows
 
 
 def first_prediction(prediction: Tensor | Sequence[Any], expected_shape: str) -> Tensor:

@@ -13,6 +13,7 @@ from yolo_cuda.common.suppression import (
     checked_boxes,
     checked_diou_beta,
     holds_no_boxes,
+    no_indices,
 )
 from yolo_cuda.ops import native, nms_onnx
 from yolo_cuda.utils.torch_internals import is_recording
@@ -24,27 +25,27 @@ def _empty_keep(boxes: Tensor, *_: Any) -> Tensor:
     return boxes.new_empty((torch.library.get_ctx().new_dynamic_size(),), dtype=torch.int64)
 
 
-def _run(
-    kernel: Any, columns: tuple[str, ...], boxes: Tensor, scores: Tensor, idxs: Tensor | None, **options: Any
-) -> Tensor:
-    """TorchScript calls an operator without the Python around it, so the checks are here."""
-    if holds_no_boxes(boxes):
-        return torch.empty(0, dtype=torch.int64, device=boxes.device)
-    boxes, scores, idxs = checked_boxes(boxes, scores, idxs, columns)
-    keep = torch.empty_like(scores, dtype=torch.int64)
-    return keep.resize_(kernel(native.where(boxes), boxes, scores, idxs, keep, **options))
-
-
-@native.operator(f"nms_kernel({_ARGUMENTS}, float? diou_beta) -> Tensor", _empty_keep)
-def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, diou_beta: float | None) -> Tensor:
+# TorchScript calls an operator without the Python around it, so these two check their arguments themselves.
+def _run_nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float, diou_beta: float | None) -> Tensor:
     diou_beta = checked_diou_beta(diou_beta)
-    return _run(native.lib.nms, UPRIGHT, boxes, scores, idxs, iou_threshold=iou_threshold, diou_beta=diou_beta)
+    if holds_no_boxes(boxes):
+        return no_indices(boxes)
+    tensors = checked_boxes(boxes, scores, idxs, UPRIGHT)
+    keep = torch.empty_like(tensors[1], dtype=torch.int64)
+    return keep.resize_(native.lib.nms(native.where(boxes), *tensors, keep, threshold=threshold, diou_beta=diou_beta))
 
 
 @native.operator(f"nms_rotated({_ARGUMENTS}) -> Tensor", _empty_keep)
-def _nms_rotated(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
-    check_probiou_threshold(iou_threshold)
-    return _run(native.lib.nms_rotated, ROTATED, boxes, scores, idxs, iou_threshold=iou_threshold)
+def _nms_rotated(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
+    check_probiou_threshold(threshold)
+    if holds_no_boxes(boxes):
+        return no_indices(boxes)
+    tensors = checked_boxes(boxes, scores, idxs, ROTATED)
+    keep = torch.empty_like(tensors[1], dtype=torch.int64)
+    return keep.resize_(native.lib.nms_rotated(native.where(boxes), *tensors, keep, threshold=threshold))
+
+
+_nms = native.Operator(f"nms_kernel({_ARGUMENTS}, float? diou_beta) -> Tensor", _empty_keep, _run_nms)
 
 
 def _nms_or_onnx(*arguments: Any) -> Tensor:
@@ -62,7 +63,7 @@ torch.onnx.register_custom_op_symbolic("yolo_cuda::nms", nms_onnx.symbolic, nms_
 
 def _nms_from_python(*arguments: Any) -> Tensor:
     if not is_recording():
-        return _nms(*arguments)
+        return _run_nms(*arguments)
     if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
         return nms_onnx.decomposed(*arguments)
     return torch.ops.yolo_cuda.nms(*arguments)

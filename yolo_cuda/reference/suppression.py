@@ -17,6 +17,7 @@ from yolo_cuda.common.suppression import (
     checked_diou_beta,
     holds_no_boxes,
     is_among,
+    no_indices,
 )
 from yolo_cuda.reference.boxes import corners, distance_penalty, iou, probiou
 from yolo_cuda.reference.decoding import decode
@@ -37,7 +38,7 @@ def _greedy(
 ) -> Tensor:
     diou_beta = checked_diou_beta(diou_beta)
     if holds_no_boxes(boxes):
-        return torch.empty(0, dtype=torch.int64, device=boxes.device)
+        return no_indices(boxes)
     order, boxes, groups = _ranked(boxes, scores, idxs, UPRIGHT)
     waiting = torch.arange(len(order), device=order.device)
     kept = [waiting[:0]]
@@ -68,7 +69,7 @@ def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tenso
     """The twin of `yolo_cuda.nms_rotated`."""
     check_probiou_threshold(iou_threshold)
     if holds_no_boxes(boxes):
-        return torch.empty(0, dtype=torch.int64, device=boxes.device)
+        return no_indices(boxes)
     order, boxes, groups = _ranked(boxes, scores, idxs, ROTATED)
     ranks = torch.arange(len(order), device=order.device)
     suppressed = []
