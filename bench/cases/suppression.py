@@ -9,6 +9,7 @@ import torch
 import yolo_cuda as yc
 from bench.case import (
     DEVICE,
+    EAGER,
     ON_GPU,
     OURS,
     TORCHVISION,
@@ -22,7 +23,11 @@ from bench.case import (
 from tests import peers
 from tests.cases import in_layout, make_boxes, make_heads
 from tests.conftest import find_real_data
+from tests.rotated_cases import load_ultralytics, make_rotated_boxes, make_rotated_prediction
 from yolo_cuda.compat import pytorchyolo, ultralytics, yolov5
+from yolo_cuda.ops.suppression import nms_rotated
+
+ULTRALYTICS = "ultralytics"
 
 
 def nms(boxes, arrangement="clustered", classes=None):
@@ -36,6 +41,36 @@ def nms(boxes, arrangement="clustered", classes=None):
     name = "nms" if classes is None else "batched_nms"
     contenders = {OURS: lambda: getattr(yc, name), TORCHVISION: lambda: getattr(torchvision.ops, name)}
     return Work(rotation(make, most=64 if boxes <= 1000 else 2), contenders, tolerance=0)
+
+
+def diou_nms(boxes):
+    """No library has Darknet's rule. torchvision's plain NMS, which does less, is there for scale."""
+    contenders = {
+        OURS: lambda: partial(yc.nms, diou_beta=0.6),
+        EAGER: lambda: partial(yc.reference.nms, diou_beta=0.6),
+        TORCHVISION: lambda: pytest.importorskip("torchvision").ops.nms,
+    }
+    inputs = rotation(lambda: (*make_boxes(boxes, device=DEVICE), 0.45), most=64 if boxes <= 1000 else 2)
+    return Work(inputs, contenders, incomparable=(TORCHVISION,), tolerance=0)
+
+
+def rotated_nms(boxes, arrangement="clustered"):
+    def original():
+        package = load_ultralytics()
+        return partial(package.TorchNMS.fast_nms, iou_func=package.batch_probiou)
+
+    inputs = rotation(lambda: (*make_rotated_boxes(boxes, arrangement, DEVICE), 0.7), most=64 if boxes <= 1000 else 2)
+    return Work(inputs, {OURS: lambda: nms_rotated, ULTRALYTICS: original}, tolerance=0)
+
+
+def rotated_adapter(batch, rows):
+    """DOTA's 15 classes at the settings of validation, which give about 5 candidates a row."""
+    options = {"conf_thres": 0.001, "iou_thres": 0.7, "nc": 15, "multi_label": True, "rotated": True}
+    contenders = {
+        OURS: lambda: partial(ultralytics.non_max_suppression, **options),
+        ULTRALYTICS: lambda: partial(load_ultralytics().non_max_suppression, **options),
+    }
+    return Work(rotation(lambda: (make_rotated_prediction(batch, rows, 15, DEVICE),)), contenders, best_scores)
 
 
 def detection_heads(batch, size=416, classes=80, source="synthetic", dtype=torch.float32, layout="nchw"):
@@ -97,6 +132,13 @@ def cases():
     yield from group("nms", nms, (), [], [{"boxes": 10**6, "arrangement": kind} for kind in ("clustered", "scattered")])
     by_class = [{"boxes": count, "classes": 80} for count in (1000, 10_000, 100, 100_000)]
     yield from group("batched_nms", nms, (TORCHVISION,), by_class[:2], by_class[2:])
+    yield from group("DIoU nms", diou_nms, (EAGER, TORCHVISION), counts[1:2], [counts[0], counts[2]])
+    # ultralytics needs some 25 bytes for each pair of boxes.
+    other_rotated = [counts[0], {"boxes": 1000, "arrangement": "scattered"}, {"boxes": 1000, "arrangement": "alike"}]
+    yield from group("nms_rotated", rotated_nms, (ULTRALYTICS,), [counts[1], {"boxes": 5000}], other_rotated)
+    yield from group("nms_rotated", rotated_nms, (), [], [{"boxes": 100_000}])
+    obb = [{"batch": 1, "rows": 200}, {"batch": 4, "rows": 800}]
+    yield from group("ultralytics rotated NMS", rotated_adapter, (ULTRALYTICS,), obb[:1], obb[1:])
 
     detection = [{"batch": batch, "conf": conf} for batch in (1, 32 if ON_GPU else 8) for conf in (0.25, 0.001)]
     real = [shape | {"source": "real"} for shape in detection]
