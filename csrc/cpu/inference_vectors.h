@@ -8,6 +8,7 @@
 #include "core/common/arithmetic.h"
 #include "core/common/indexing.h"
 #include "cpu/inference_memory.h"
+#include "cpu/memory.h"
 #include "cpu/parallel.h"
 
 #define YC_UNROLL _Pragma("GCC unroll 32")
@@ -63,6 +64,12 @@ struct Epilogue {
   }
 };
 
+// Turns [lanes, length] into [length, lanes].
+YC_INLINE void interleave(float* to, const float* from, int lanes, int length) {
+  if (length >= kTransposeRun) return transpose(to, lanes, from, length, lanes, length);
+  for (int lane = 0; lane < lanes; ++lane) copy_strided(to + lane, lanes, from + lane * length, 1, length);
+}
+
 // A convolution's parameters, with the weights as [vector of filters, tap, input, lane].
 struct PackedConvolution {
   Floats weights;
@@ -77,13 +84,13 @@ struct PackedConvolution {
       using S = decltype(simd);
       const int64_t depth = conv.depth, panel = depth * S::lanes;
       result.weights = allocate_floats(S::vectors(conv.filters) * kPackedTaps * panel);
+      const Floats by_lane = allocate_floats(kTaps * panel);
       for (int vector = 0; vector < S::vectors(conv.filters); ++vector) {
         const float* filters = conv.weights + S::first_channel(vector, conv.filters) * kTaps * depth;
+        interleave(by_lane.get(), filters, S::lanes, kTaps * conv.depth);
         for (int input = 0; input < depth; ++input) {
           typename S::Vector own[kTaps], packed[kPackedTaps];
-          for (int tap = 0; tap < kTaps; ++tap) {
-            for (int lane = 0; lane < S::lanes; ++lane) own[tap][lane] = filters[(lane * kTaps + tap) * depth + input];
-          }
+          for (int tap = 0; tap < kTaps; ++tap) own[tap] = S::at(by_lane.get() + tap * panel + input * S::lanes);
           transform(own, packed);
           float* to = result.weights.get() + vector * kPackedTaps * panel + input * S::lanes;
           for (int tap = 0; tap < kPackedTaps; ++tap) S::at(to + tap * panel) = packed[tap];
