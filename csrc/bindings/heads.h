@@ -85,13 +85,13 @@ inline void bind_ratio_loss(py::module_& module) {
     const SymbolicSize entries = SymbolicSize{targets * anchors} * cells_per_anchor(neighbours);
     return LossStateLayout<SymbolicSize>({batch}, {rows}, entries, real_bytes).size.value;
   });
-  module.def("ratio_loss", [](py::handle where, const Tensors& heads, Tensor targets, Buffer anchors, int classes,
+  module.def("ratio_loss", [](py::handle where, const Tensors& heads, Tensor targets, Tensor anchors, int classes,
                               py::handle recipe, Buffer total, Buffer report, Buffer state) {
     const RatioLossCall call = {heads, targets, anchors, classes, ratio_options(recipe), state};
     run(where, [&](const auto& backend) { ratio_loss(backend, call, total, report); });
   });
   module.def("ratio_loss_backward",
-             [](py::handle where, const Tensors& heads, Tensor targets, Buffer anchors, int classes, py::handle recipe,
+             [](py::handle where, const Tensors& heads, Tensor targets, Tensor anchors, int classes, py::handle recipe,
                 Buffer total_grad, Buffer state, const Tensors& grads) {
                const RatioLossCall call = {heads, targets, anchors, classes, ratio_options(recipe), state};
                run(where, [&](const auto& backend) { ratio_loss_backward(backend, call, total_grad, grads); });

@@ -72,7 +72,7 @@ constexpr int cells_per_anchor(bool neighbours) { return neighbours ? 5 : 1; }
 struct RatioLossCall {
   const Tensors& heads;
   Tensor targets;  // Real [T, 6], contiguous
-  Buffer anchors;  // float32 [heads, A, 2], in cells
+  Tensor anchors;  // float32 [heads, A, 2], contiguous, in cells
   int classes;
   RatioOptions options;
   Buffer state;  // int32: what the forward pass leaves for the backward pass

@@ -186,6 +186,8 @@ void ratio_loss(const Cpu& cpu, const RatioLossCall& call, Buffer total, Buffer 
 }
 
 int64_t first_bad_target(const Tensor& rows, int batch, int classes) {
+  expect_as_traced(rows.dims == 2 && rows.size[1] == 6 &&
+                   (rows.dtype == DType::kFloat32 || rows.dtype == DType::kFloat64));
   const auto search = [&](auto real) -> int64_t {
     const Targets<decltype(real)> targets = {static_cast<const decltype(real)*>(rows.data), int(rows.size[0])};
     for (int row = 0; row < targets.count; ++row) {

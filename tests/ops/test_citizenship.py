@@ -91,6 +91,27 @@ def test_recorded_graphs_have_gradients(recorder):
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
+def test_recorded_graphs_refuse_tensors_that_do_not_fit():
+    heads, targets = inputs("cpu")
+    anchors, recipe = yolov5_model(SPEC).model[0].anchors, yc.compat.pytorchyolo.RECIPE
+    decode, *losses = (
+        make_fx(function)(heads, targets)
+        for function in (
+            lambda heads, targets: yc.decode(heads, SPEC),
+            lambda heads, targets: yc.YoloLoss(SPEC)(heads, targets).total,
+            lambda heads, targets: loss.ratio_loss(heads, targets, anchors, 3, recipe),
+        )
+    )
+    for last in (heads[2].repeat(1, 2, 1, 1), heads[2][:, 1:], heads[2][:1], heads[2].half()):
+        for graph in (decode, *losses):
+            with pytest.raises(ValueError, match="that were traced"):
+                graph([*heads[:2], last], targets)
+    for wrong in (targets.double(), targets.half(), targets[:, :5]):
+        for graph in losses:
+            with pytest.raises(ValueError, match="that were traced"):
+                graph(heads, wrong)
+
+
 def test_compiled_options_may_change_between_calls():
     torch.compiler.reset()
     criterion, arguments = yc.YoloLoss(SPEC), inputs("cpu")

@@ -27,15 +27,17 @@ def check_float_tensor(name: str, value: object) -> None:
         raise TypeError(f"{name} must be float32, float16, bfloat16 or float64, got {value.dtype}")
 
 
-def _check_head_shapes(name: str, heads: Sequence[Tensor], anchor_counts: Sequence[int], num_classes: int) -> None:
+def _check_head_shapes(
+    name: str, heads: Sequence[Tensor], anchor_counts: Sequence[int], num_classes: int
+) -> list[torch.Size]:
+    """Returns the shapes, which are slow to ask for again."""
     if isinstance(heads, Tensor):
         raise TypeError(f"{name} must be a list with one tensor for each head, got a single tensor")
     if len(heads) != len(anchor_counts):
         raise ValueError(f"{name} must hold {len(anchor_counts)} tensors, one for each stride, got {len(heads)}")
-    channels = 5 + num_classes
-    first = heads[0]
+    channels, first, shapes = 5 + num_classes, heads[0], []
     for index, head in enumerate(heads):
-        if not isinstance(head, Tensor) or head.dtype not in FLOATS:
+        if not isinstance(head, Tensor) or (own_dtype := head.dtype) not in FLOATS:
             check_float_tensor(f"{name}[{index}]", head)
         shape, anchors = head.shape, anchor_counts[index]
         planar = len(shape) == 4 and shape[1] == anchors * channels
@@ -45,24 +47,26 @@ def _check_head_shapes(name: str, heads: Sequence[Tensor], anchor_counts: Sequen
                 f"[B, {anchors}, gh, gw, {channels}] for {anchors} anchors and {num_classes} classes"
             )
         if index == 0:
-            batch, dtype, device = shape[0], head.dtype, head.device
+            batch, dtype, device = shape[0], own_dtype, head.device
         elif shape[0] != batch:
             raise ValueError(f"{name}[{index}] has batch size {shape[0]}, expected {batch} like {name}[0]")
-        elif head.dtype != dtype:
+        elif own_dtype is not dtype:
             raise TypeError(f"{name}[{index}] is {head.dtype}, expected {first.dtype} like {name}[0]")
         elif head.device != device:
             raise ValueError(f"{name}[{index}] is on {head.device}, expected {first.device} like {name}[0]")
         if shape[2] == 0 or shape[3] == 0:
             raise ValueError(f"{name}[{index}] has shape {list(shape)}, expected a grid of at least one cell")
+        shapes.append(shape)
+    return shapes
 
 
 def check_heads(heads: Sequence[Tensor], spec: HeadSpec) -> tuple[float, float]:
     """Returns the input's height and width."""
     if not isinstance(spec, HeadSpec):
         raise TypeError(f"spec must be a HeadSpec, got {type(spec).__name__}")
-    _check_head_shapes("heads", heads, [len(anchors) for anchors in spec.anchors], spec.num_classes)
+    shapes = _check_head_shapes("heads", heads, tuple(map(len, spec.anchors)), spec.num_classes)
     for index, stride in enumerate(spec.strides):
-        shape = heads[index].shape
+        shape = shapes[index]
         if index == 0:
             height, width = shape[2] * stride, shape[3] * stride
         elif shape[2] * stride != height or shape[3] * stride != width:

@@ -14,17 +14,23 @@
 
 namespace yolo {
 
+// Python checks its arguments in full, but a traced graph replays an operator alone, perhaps on other tensors.
+inline void expect_as_traced(bool holds) {
+  if (!holds) throw std::invalid_argument("the heads or targets differ in shape or dtype from those that were traced");
+}
+
 struct Cell {
   int anchor, line, column;
 };
 
 // [B, A, gh, gw, channels] from the same, from [B, A * channels, gh, gw], or from [B, N, channels] as one line of N.
 inline Tensor by_anchor(const Tensor& tensor, int channels) {
-  if (tensor.dims == 5) return tensor;
+  if (tensor.dims != 3 && tensor.dims != 4) return tensor;
   const int64_t *size = tensor.size, *stride = tensor.stride;
   if (tensor.dims == 3) {
     return {tensor.data, tensor.dtype, 5, {size[0], 1, 1, size[1], size[2]}, {stride[0], 0, 0, stride[1], stride[2]}};
   }
+  expect_as_traced(size[1] % channels == 0);
   return {tensor.data,
           tensor.dtype,
           5,
@@ -98,12 +104,14 @@ struct HeadLayout {
   int count, batch, channels;
   Divisor rows;
 
-  // Each tensor has one of the shapes that `by_anchor` takes.
+  // Each tensor has one of the shapes that `by_anchor` takes. Decoded rows may have further channels, such as masks.
   HeadLayout(const Tensors& tensors, int channel_count)
       : count(int(tensors.size())), batch(int(tensors[0].size[0])), channels(channel_count) {
     int64_t first_row = 0;
     for (int index = 0; index < count; ++index) {
       const Tensor split = by_anchor(tensors[index], channels);
+      const bool has_channels = tensors[index].dims == 3 ? split.size[4] >= channels : split.size[4] == channels;
+      expect_as_traced(has_channels && split.dtype == tensors[0].dtype && split.size[0] == tensors[0].size[0]);
       const int64_t anchors = split.size[1], height = split.size[2], width = split.size[3];
       const int64_t own_rows = anchors * height * width;
       if ((first_row + own_rows) * std::max<int64_t>(split.size[0], 1) > INT_MAX - 4096) {

@@ -50,6 +50,7 @@ struct Heads : HeadLayout<T>, ChannelRoles {
   Heads(const Backend& backend, const Spec& spec, const Tensors& tensors, std::vector<Size<Real>>& sizes)
       : Heads(tensors, {spec.classes, true}) {
     for (int index = 0; index < this->count; ++index) {
+      expect_as_traced(this->head[index].anchors == int(spec.anchors.at(index).size()));
       scale[index].stride = Real(spec.strides[index]);
       scale[index].scale_xy = Real(spec.scale_xy[index]);
       for (const auto& size : spec.anchors[index]) sizes.push_back({Real(size[0]), Real(size[1])});

@@ -92,7 +92,10 @@ struct RecipeBase {
         entries_per_row(per_row),
         entries(count_entries(rows.size[0], per_row)),
         target_rows(targets.count),
-        state(state_words, heads.batch, heads.rows.value, entries) {}
+        state(state_words, heads.batch, heads.rows.value, entries) {
+    const DType real = std::is_same_v<Real, double> ? DType::kFloat64 : DType::kFloat32;
+    expect_as_traced(rows.dtype == real && rows.dims == 2 && rows.size[1] == 6);
+  }
 
   YC_INLINE Verdict judge(int row) const { return targets.judge(row, heads.batch, heads.classes); }
 

@@ -28,7 +28,7 @@ struct RatioRecipe : RecipeBase<T> {
       : Base(all_heads, call.targets, call.state,
              all_heads.count * all_heads.head[0].anchors * cells_per_anchor(call.options.neighbours)) {
     const RatioOptions& options = call.options;
-    anchors = call.anchors.as<float>();
+    anchors = static_cast<const float*>(call.anchors.data);
     cells = Divisor(cells_per_anchor(options.neighbours));
     anchors_per_head = Divisor(heads.head[0].anchors);
     ratio_limit = float(options.ratio_limit);
@@ -44,6 +44,7 @@ struct RatioRecipe : RecipeBase<T> {
     this->objectness = focal(options.focal_gamma, options.obj_positive_weight);
     std::fill_n(this->weight, int{kParts}, Real(options.total_gain));
     for (int head = 0; head < heads.count; ++head) {
+      expect_as_traced(call.anchors.size[0] == heads.count && call.anchors.size[1] == heads.head[head].anchors);
       const double anchors_in_head = std::max(double(heads.batch) * heads.head[head].rows, 1.0);
       this->objectness_scale[head] = Real(options.obj_gain * options.balance.at(head) / anchors_in_head);
     }
