@@ -26,7 +26,7 @@ class Head(torch.nn.Module):
 def make_inputs(count):
     """With negative coordinates and classes far apart, which offsets would not separate."""
     boxes, scores = make_boxes(count)
-    return boxes - 900, scores.round(decimals=2) - 0.5, torch.randint(-1, 3, (count,)) * 10**7
+    return boxes - 900, scores.round(decimals=2) - 0.5, torch.randint(-1, 3, (count,)).int() * 10**7
 
 
 @pytest.mark.parametrize(

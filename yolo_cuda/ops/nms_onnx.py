@@ -11,7 +11,7 @@ from torch import Tensor
 
 OLDEST_OPSET = 11
 _NO_LIMIT = 2**31 - 1
-_FLOAT = 1  # ONNX's number for the type
+_FLOAT, _DOUBLE = 1, 11  # ONNX's numbers for the types
 _NO_DIOU = "ONNX's NonMaxSuppression has no DIoU: export with diou_beta=None, or suppress outside the graph"
 
 
@@ -33,8 +33,8 @@ def decomposed(
     if idxs is None:
         return select(boxes, scores[None])
     order = scores.argsort(descending=True)
-    idxs = idxs[order].float() if idxs.is_floating_point() else idxs[order].long()
-    class_scores = (idxs.unique()[:, None] == idxs) * torch.arange(order.shape[0], 0, -1)
+    idxs = idxs[order].double()
+    class_scores = (idxs.unique()[:, None] == idxs) * torch.arange(order.shape[0], 0, -1, device=order.device)
     return order[select(boxes[order], class_scores, torch.tensor([0.5])).sort().values]
 
 
@@ -61,7 +61,7 @@ def symbolic(graph: Any, boxes: Any, scores: Any, idxs: Any, iou_threshold: Any,
     if idxs.node().mustBeNone():
         return select(boxes, floats(scores, 1, 1, -1))
     order = sort(scores, descending=True)[1]
-    idxs = op("Gather", idxs, order)
+    idxs = op("Cast", op("Gather", idxs, order), to_i=_DOUBLE)  # runtimes lack Unique for most types
     own_class = op("Equal", op("Reshape", op("Unique", idxs), constant([1, -1, 1])), idxs)
     ranks = op("Range", op("Size", order), constant(0), constant(-1))
     class_scores = op("Where", own_class, floats(ranks, -1), constant(0.0))
