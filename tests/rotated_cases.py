@@ -2,7 +2,6 @@
 
 import torch
 
-from tests import peers
 from tests.cases import make_boxes
 
 
@@ -20,8 +19,3 @@ def make_rotated_prediction(batch, rows, classes, device="cpu"):
     boxes[..., :2] = (boxes[..., :2] * 8).round() / 8
     scores = torch.randperm(batch * rows * classes).view(batch, rows, classes) / (batch * rows * classes)
     return torch.cat((boxes[..., :4], scores**classes, boxes[..., 4:]), dim=2).mT.contiguous().to(device)
-
-
-def load_ultralytics():
-    """With its rotated NMS, whose definition needs the metrics to be there first."""
-    return peers.load("ultralytics", ["utils/metrics.py", "utils/nms.py"])

@@ -23,7 +23,7 @@ from bench.case import (
 from tests import peers
 from tests.cases import in_layout, make_boxes, make_heads
 from tests.conftest import find_real_data
-from tests.rotated_cases import load_ultralytics, make_rotated_boxes, make_rotated_prediction
+from tests.rotated_cases import make_rotated_boxes, make_rotated_prediction
 from yolo_cuda.compat import pytorchyolo, ultralytics, yolov5
 from yolo_cuda.ops.suppression import nms_rotated
 
@@ -56,7 +56,7 @@ def diou_nms(boxes):
 
 def rotated_nms(boxes, arrangement="clustered"):
     def original():
-        package = load_ultralytics()
+        package = peers.load(ULTRALYTICS)
         return partial(package.TorchNMS.fast_nms, iou_func=package.batch_probiou)
 
     inputs = rotation(lambda: (*make_rotated_boxes(boxes, arrangement, DEVICE), 0.7), most=64 if boxes <= 1000 else 2)
@@ -68,7 +68,7 @@ def rotated_adapter(batch, rows):
     options = {"conf_thres": 0.001, "iou_thres": 0.7, "nc": 15, "multi_label": True, "rotated": True}
     contenders = {
         OURS: lambda: partial(ultralytics.non_max_suppression, **options),
-        ULTRALYTICS: lambda: partial(load_ultralytics().non_max_suppression, **options),
+        ULTRALYTICS: lambda: partial(peers.load(ULTRALYTICS).non_max_suppression, **options),
     }
     return Work(rotation(lambda: (make_rotated_prediction(batch, rows, 15, DEVICE),)), contenders, best_scores)
 

@@ -10,7 +10,7 @@ import yaml
 import yolo_cuda as yc
 from tests import peers
 from tests.cases import YOLOV5_HYP, make_heads, make_targets, pytorchyolo_model, small_spec, yolov5_model
-from tests.rotated_cases import load_ultralytics, make_rotated_prediction
+from tests.rotated_cases import make_rotated_prediction
 from yolo_cuda.compat import pytorchyolo, ultralytics, yolov5
 
 HYPS = [
@@ -143,7 +143,7 @@ def test_other_nms_forms(device):
 
 @pytest.fixture(scope="module")
 def original_nms():
-    return load_ultralytics().non_max_suppression
+    return peers.load("ultralytics").non_max_suppression
 
 
 @pytest.mark.parametrize("options", NMS_OPTIONS, ids=str)
@@ -176,3 +176,15 @@ def test_gradients_through_nms(real_device, original_nms, rotated):
     upstream = torch.randn_like(torch.cat(theirs))
     grads = [torch.autograd.grad(torch.cat(found).cpu(), rows, upstream) for found in (ours, theirs)]
     torch.testing.assert_close(*grads)
+
+
+@pytest.mark.parametrize("release", peers.RELEASES[:-1])
+def test_nms_of_older_ultralytics(release):
+    """With the arguments of their validators. They add `labels` to upright boxes only."""
+    original = peers.load("ultralytics", release=release).non_max_suppression
+    prediction = make_rotated_prediction(2, 200, 5)
+    prediction[:, 2:4] = prediction[:, 2:4].round()
+    options = {"labels": [torch.tensor([[1.0, 20, 30, 10, 8]]), torch.zeros(0, 5)], "nc": 5, "multi_label": True}
+    for rotated in (False, True):
+        ours = ultralytics.non_max_suppression(prediction, 0.001, 0.7, rotated=rotated, **options)
+        assert_same(ours, original(prediction.clone(), 0.001, 0.7, rotated=rotated, **options))
