@@ -32,7 +32,13 @@ def model(val_images):
     """Random weights, with batch-norm statistics that keep the activations alive and channels of unequal loudness."""
     torch.manual_seed(0)
     stem = (Conv(16, 3, 1, 1), MaxPool(2, 2, 1), Conv(32, 3, 1, 1), MaxPool(2, 2, 1))
-    block = (Conv(32, 1, 1, 0), Conv(32, 3, 1, 1, groups=32), Shortcut(3), MaxPool(2, 1, 1), Conv(32, 3, 2, 1))
+    block = (
+        Conv(32, 1, 1, 0, activation="linear"),
+        Conv(32, 3, 1, 1, groups=32),
+        Shortcut(3),
+        MaxPool(2, 1, 1),
+        Conv(32, 3, 2, 1),
+    )
     head = (Conv(32, 1, 1, 0, groups=2), Conv(8, 1, 1, 0, batch_norm=False, activation="linear"), Yolo(((16, 16),)))
     network = Network(Architecture((*stem, *block, *head), 3, (64, 64)), NAMES)
     network.conv_block(4).norm.weight.data = torch.logspace(-1.5, 0, 32)
@@ -63,6 +69,13 @@ def test_all_but_the_first_and_the_last_convolution_are_int8(int8):
     assert "Pad" not in {node.op_type for node in graph.nodes}
 
 
+def test_a_convolution_of_two_sided_inputs_gets_unsigned_weights(int8):
+    graph = Graph(onnx.load(int8))
+    writers = graph.writers()
+    weights = [writers[node.input[1]] for node in graph.nodes if node.op_type == "Conv" and node.input[1] in writers]
+    assert [graph.constant(each.input[0]).dtype for each in weights] == ["int8", "int8", "uint8", "int8", "int8"]
+
+
 def condition(graph, images):
     """Returns the graph's new outputs, and the convolutions whose weights have changed."""
     convolutions = Convolution.all_of(graph)
@@ -91,7 +104,7 @@ def test_no_gain_passes_a_shortcut_a_route_or_a_curved_activation(zoo, zoo_onnx)
 def test_bias_correction_keeps_the_mean_output():
     weight = np.random.default_rng(0).normal(size=(4, 3, 3, 3)).astype(np.float32)
     convolution, mean = Convolution(None, weight, np.zeros(4, np.float32), groups=2), np.arange(6, dtype=np.float32)
-    convolution.correct_bias(mean)
+    convolution.correct_bias(mean, 127)
     scales = torch.from_numpy(np.abs(weight).max((1, 2, 3)) / 127)
     rounded = torch.fake_quantize_per_channel_affine(
         torch.from_numpy(weight), scales, torch.zeros(4).int(), 0, -127, 127

@@ -42,8 +42,6 @@ def open_session(
     options.intra_op_num_threads = torch.get_num_threads()
     # Threads that spin on after a run would take the cores from resizing and post-processing.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # On x86 without VNNI, the fastest int8 kernels saturate. This takes exact ones there.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(
         model, options, providers=[(name, settings) for name, settings in providers.items() if name in installed]
     )

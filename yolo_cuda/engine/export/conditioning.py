@@ -11,7 +11,6 @@ from onnx import NodeProto
 from yolo_cuda.engine.detection.onnx_runtime import open_session
 from yolo_cuda.engine.export.onnx_graph import Graph, attribute
 
-INT8_LEVELS = 127
 MAX_GAIN = 64  # a channel that calibration hardly woke may be louder on other photos
 # Scaling a channel before one of these is the same as scaling it after.
 _HOMOGENEOUS = ("LeakyRelu", "Relu", "MaxPool", "Resize")
@@ -56,9 +55,9 @@ class Convolution:
         """Spreads one value for each input channel over the weights that read it."""
         return np.repeat(per_input.reshape(self.groups, -1, 1, 1), len(self.weight) // self.groups, axis=0)
 
-    def correct_bias(self, mean_input: np.ndarray) -> None:
-        """Takes out the shift in each filter's mean output that rounding its weights will cause."""
-        step = np.abs(self.weight).max((1, 2, 3), keepdims=True).clip(np.finfo(np.float32).tiny) / INT8_LEVELS
+    def correct_bias(self, mean_input: np.ndarray, levels: float) -> None:
+        """Takes out the shift in each filter's mean output that rounding its weights to ±`levels` will cause."""
+        step = np.abs(self.weight).max((1, 2, 3), keepdims=True).clip(np.finfo(np.float32).tiny) / levels
         error = self.weight - np.round(self.weight / step) * step
         self.bias += (error * self.by_weight(mean_input)).sum((1, 2, 3))
 

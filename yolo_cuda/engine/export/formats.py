@@ -137,11 +137,12 @@ def _write_onnx(
     from yolo_cuda.engine.detection.onnx_file import metadata_entries
     from yolo_cuda.engine.export.onnx_detections import end_in_detections, end_in_rows
     from yolo_cuda.engine.export.onnx_network import trace_network
-    from yolo_cuda.engine.export.quantization import quantize
 
     entries = metadata_entries(info, precision)
     graph = trace_network(model, info, torch.float16 if precision == "float16" else torch.float32)
     if precision == "int8":
+        from yolo_cuda.engine.export.quantization import quantize  # it imports ONNX Runtime, which is optional
+
         graph = quantize(graph, calibration_images)
     if thresholds is None:
         end_in_rows(graph, info)

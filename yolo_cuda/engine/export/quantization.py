@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import NodeProto
+from onnxruntime.quantization import QuantType, quantize_static
 
 from yolo_cuda.engine.detection.onnx_file import INPUT
-from yolo_cuda.engine.detection.onnx_runtime import import_onnxruntime
 from yolo_cuda.engine.export.conditioning import Convolution, Statistics, equalize, measure, pool_before_activating
 from yolo_cuda.engine.export.onnx_graph import Graph
 from yolo_cuda.utils.errors import InputError
@@ -34,12 +34,24 @@ def quantize(graph: Graph, images: Sequence[np.ndarray]) -> Graph:
     pool_before_activating(graph, in_float)
     statistics = measure(graph, _feeds(images))
     equalize(graph, convolutions, statistics)
-    for convolution in quantized:
-        convolution.correct_bias(statistics[convolution.node.input[0]].mean)
+    unsigned = {each.node.name for each in quantized if _may_saturate(statistics[each.node.input[0]])}
+    for each in quantized:
+        each.correct_bias(statistics[each.node.input[0]].mean, levels=127.5 if each.node.name in unsigned else 127)
     for convolution in convolutions:
         convolution.store(graph)
     graph.prune()
-    return Graph(_quantize_static(graph.model, images, in_float, _pooled_ranges(graph, quantized, statistics)))
+    overrides = _pooled_ranges(graph, quantized, statistics)
+    as_uint8 = [{"axis": 0, "quant_type": QuantType.QUInt8, "symmetric": True}]
+    overrides |= {node.input[1]: as_uint8 for node in graph.nodes if node.name in unsigned}
+    return Graph(_quantize_static(graph.model, images, in_float, overrides))
+
+
+def _may_saturate(inputs: Statistics) -> bool:
+    """x86 without VNNI adds two products in 16 bits. Inputs whose zero lies high in uint8 can overflow that.
+
+    Runtimes take a slower, exact kernel where the weights are uint8 too.
+    """
+    return bool(-inputs.low.min() > inputs.high.max() / 3)
 
 
 def _stem(graph: Graph, convolutions: list[Convolution]) -> set[str]:
@@ -82,11 +94,8 @@ def _pooled_ranges(graph: Graph, quantized: list[Convolution], statistics: dict[
 
 
 def _quantize_static(
-    model: onnx.ModelProto, images: Sequence[np.ndarray], in_float: set[str], ranges: dict[str, Any]
+    model: onnx.ModelProto, images: Sequence[np.ndarray], in_float: set[str], overrides: dict[str, Any]
 ) -> onnx.ModelProto:
-    import_onnxruntime("int8")
-    from onnxruntime.quantization import QuantType, quantize_static
-
     feeds = _feeds(images)
     with tempfile.TemporaryDirectory() as folder, _without_log_warnings():
         source, result = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
@@ -98,7 +107,7 @@ def _quantize_static(
             per_channel=True,
             activation_type=QuantType.QUInt8,
             nodes_to_exclude=sorted(in_float),
-            extra_options={"TensorQuantOverrides": ranges},
+            extra_options={"TensorQuantOverrides": overrides},
         )
         return onnx.load_model(result)
 
