@@ -19,6 +19,13 @@ def test_format_1_still_opens(zoo):
     torch.testing.assert_close(model(images), zoo(images), rtol=0, atol=0)
 
 
+def test_format_2_still_opens(zoo):
+    model = yc.load(FILES / "format2.safetensors")
+    assert (model.resize, model.architecture.diou_beta, model.architecture.flip) == ("stretch", 0.8, False)
+    assert model.metadata == {"best_conf": 0.4}
+    torch.testing.assert_close(model.state_dict(), zoo.state_dict(), rtol=0, atol=0)
+
+
 def test_one_file_carries_the_whole_model(tmp_path):
     anchors = torch.rand(6, 2) * 100 + 1
     model = yc.YOLOv3(2, "tiny", anchors, names=['"quoted"\n', "犬"], input_size=(96, 160))
