@@ -21,7 +21,7 @@ from yolo_cuda.utils.errors import InputError
 
 # With fewer channels than this, a convolution is no faster in int8, and has too few to average its noise out.
 MIN_INT8_CHANNELS = 16
-MAX_STEM_SHARE = 0.05  # of the weights
+MAX_STEM_SHARE = 0.05  # of the weights, so that a thin layer deep in a network does not keep all before it in float
 
 
 def quantize(graph: Graph, images: Sequence[np.ndarray]) -> Graph:

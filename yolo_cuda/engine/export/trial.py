@@ -56,6 +56,7 @@ class Trial:
             yolo_rows=self.yolo_rows,
             skip_broken=self.skip_broken,
             quiet=self.quiet,
+            timed=True,
             **description,
         )
 
