@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch import nn
 
+from tests import emulator
 from tests.task_aligned_cases import make_outputs, make_rows
-from yolo_cuda.ops import TaskAlignedLoss, task_aligned
+from yolo_cuda.ops import TaskAlignedLoss, native, task_aligned
 
 SIZE = (64, 96)
 
@@ -134,3 +135,17 @@ def test_changing_what_backward_reads_is_refused(changed):
     (scores if changed == "scores" else assigned).detach().add_(1000)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         total.backward()
+
+
+def test_memory_grows_with_cells_plus_boxes(emulated_module, monkeypatch):
+    size, boxes, scratch = (320, 320), 200, []
+
+    def allocate(count):
+        scratch.append(torch.empty(count, dtype=torch.uint8))
+        return scratch[-1]
+
+    arguments = (*make_outputs(1, size), make_rows(boxes, 1, largest=0.1), None, size)
+    with emulator.using(emulated_module):
+        monkeypatch.setattr(native, "where", lambda _: (0, 0, allocate))
+        results = task_aligned._loss(*arguments, TaskAlignedLoss(second_topk=3)._recipe())
+    assert sum(tensor.nbytes for tensor in (*scratch, *results)) <= 53 * 2100 + 200 * boxes

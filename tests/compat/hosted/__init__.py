@@ -1,0 +1,1 @@
+"""Tests that import the YOLO packages. pytest does not collect these names: ../test_patch.py runs each file."""

@@ -1,0 +1,83 @@
+"""ultralytics' `Conv` on the fused norm and activation, which work on channels_last activations.
+
+A `Conv` keeps the layout that it is given, because the code after it may rely on that. It is the model that turns its
+input to channels_last, and only in training, where it finds out whether all its layers can take it.
+"""
+
+import copy
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from yolo_cuda.compat.comparison import same
+from yolo_cuda.compat.patching.replacement import Differs, NotCovered, Plan, Swap, runs_on
+from yolo_cuda.ops.norm_act import batch_norm_act
+from yolo_cuda.utils.torch_internals import has_hooks
+
+_ACTIVATIONS: dict[type, dict[str, Any]] = {
+    nn.SiLU: {"activation": "silu"},
+    nn.Mish: {"activation": "mish"},
+    nn.ReLU: {"slope": 0.0},
+    nn.Identity: {"slope": 1.0},
+}
+
+
+def _fused_forward(self: Any, x: Tensor) -> Any:
+    if not (runs_on(x) and x.dim() == 4 and x.stride(1) == 1 and not x.is_contiguous()):
+        return NotImplemented
+    norm, act = self.bn, self.act
+    options = {"slope": act.negative_slope} if type(act) is nn.LeakyReLU else _ACTIVATIONS.get(type(act))
+    if options is None or type(norm) is not nn.BatchNorm2d:
+        raise NotCovered(f"we do not fuse {type(norm).__name__} with {type(act).__name__}")
+    if has_hooks(norm) or has_hooks(act):
+        return NotImplemented
+    return batch_norm_act(self.conv(x), norm, **options)
+
+
+class _ChannelsLastTraining:
+    """`_predict_once` on a channels_last copy of the images. A model's first pass at each input shape is a trial."""
+
+    def __init__(self, predict_once: Callable[..., Any]) -> None:
+        self._predict_once = predict_once
+        self._passed: WeakKeyDictionary[nn.Module, set[torch.Size]] = WeakKeyDictionary()
+        self._failed: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
+
+    def __call__(self, model: nn.Module, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not (model.training and torch.is_grad_enabled() and runs_on(x) and x.dim() == 4 and x.is_contiguous()):
+            return NotImplemented
+        if model not in self._failed:
+            images, passed = x.to(memory_format=torch.channels_last), self._passed.setdefault(model, set())
+            if x.shape in passed:
+                return self._predict_once(model, images, *args, **kwargs)
+            statistics = [(buffer, buffer.clone()) for buffer in model.buffers()]
+            try:
+                outputs = self._predict_once(model, images, *args, **kwargs)
+                passed.add(x.shape)
+                return outputs
+            except torch.OutOfMemoryError:
+                raise
+            except (RuntimeError, AssertionError) as error:  # mostly a `view` in a layer of the user's
+                self._failed[model] = f"this model cannot take channels_last activations ({error})"
+            for buffer, before in statistics:
+                buffer.data.copy_(before)
+        raise NotCovered(self._failed[model])
+
+
+def conv_piece(_: ModuleType) -> Plan:
+    conv_class = import_module("ultralytics.nn.modules.conv").Conv
+    model_class = import_module("ultralytics.nn.tasks").BaseModel
+    theirs, x = conv_class(4, 8, 3, act=nn.SiLU()), torch.randn(2, 5, 6, 4).permute(0, 3, 1, 2)
+    for parameter in theirs.parameters():
+        nn.init.normal_(parameter)
+    ours = copy.deepcopy(theirs)
+    for training in (True, False):
+        results = [_fused_forward(ours.train(training), x), theirs.train(training).forward(x)]
+        if not (same(*results) and same(ours.state_dict(), theirs.state_dict())):
+            raise Differs
+    in_channels_last = _ChannelsLastTraining(model_class._predict_once)
+    return Plan([Swap(conv_class, "forward", _fused_forward), Swap(model_class, "_predict_once", in_channels_last)])
