@@ -25,7 +25,7 @@ def _send_targets(targets: Tensor, head: Tensor, num_classes: int) -> Tensor:
     copy, batch = targets.clone(memory_format=torch.contiguous_format), head.shape[0]
     if native.lib.first_bad_target(copy, batch, num_classes) >= 0:
         check_target_values(copy, batch, num_classes)
-    return copy.to(head.device, non_blocking=True)
+    return copy if head.is_cpu else copy.to(head.device, non_blocking=True)
 
 
 def prepare_targets(targets: Tensor, head: Tensor, num_classes: int) -> Tensor:
@@ -45,8 +45,8 @@ def _empty_yolo_results(heads: Sequence[Tensor], targets: Tensor, spec: HeadSpec
         heads[0].shape[0], count_rows(heads, spec), targets.shape[0], targets.element_size()
     )
     # Separate tensors rather than views of one, which autograd would not let callers scale in place.
-    new = targets.new_empty
-    return new(()), new(()), new(()), new(()), new((size,), dtype=torch.int32)
+    total, like = targets.new_empty(()), torch.empty_like
+    return total, like(total), like(total), like(total), targets.new_empty((size,), dtype=torch.int32)
 
 
 @native.operator(
@@ -152,12 +152,12 @@ def _empty_ratio_results(
     heads: Sequence[Tensor], targets: Tensor, anchors: Tensor, num_classes: int, recipe: RatioRecipe
 ) -> tuple[Tensor, ...]:
     count, per_head, _ = anchors.shape
-    cells = 0
+    batch, cells = heads[0].shape[0], 0
     for head in heads:
         shape = head.shape
         cells += shape[2] * shape[3]
     size = native.lib.ratio_loss_state_size(
-        shape[0], per_head * cells, targets.shape[0], targets.element_size(), count * per_head, recipe.neighbours
+        batch, per_head * cells, targets.shape[0], targets.element_size(), count * per_head, recipe.neighbours
     )
     new = targets.new_empty
     return new((1,)), new((4 + len(heads),)), new((size,), dtype=torch.int32)
