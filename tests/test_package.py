@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib.util import resolve_name
 
 import pytest
@@ -99,6 +100,15 @@ def test_private_torch_calls_are_in_one_module():
     private = re.compile(r"\btorch(\.\w+)*\._[A-Za-z]|\btorch\.ops\.mkldnn")
     users = {path.name for path in (ROOT / "yolo_cuda").rglob("*.py") if private.search(path.read_text("utf-8"))}
     assert users == {"torch_internals.py"}
+
+
+def test_opencv_is_neither_imported_nor_required():
+    """Its packages overwrite each other, so installing us would break a user's own."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert "opencv" not in str([project["dependencies"], project["optional-dependencies"]])
+    assert not [
+        path for path in (ROOT / "yolo_cuda").rglob("*.py") if re.search(r"(import|from) cv2", path.read_text("utf-8"))
+    ]
 
 
 def test_a_stale_binary_is_refused(tmp_path):

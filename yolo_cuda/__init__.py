@@ -16,7 +16,18 @@ if TYPE_CHECKING:
     from yolo_cuda.engine.export import export
     from yolo_cuda.engine.training.run import train
     from yolo_cuda.models import YOLOv3
-    from yolo_cuda.ops import Detections, Loss, YoloLoss, batched_nms, decode, nms, postprocess
+    from yolo_cuda.ops import (
+        Detections,
+        Loss,
+        TaskAlignedLoss,
+        TaskAlignedResult,
+        YoloLoss,
+        batched_nms,
+        decode,
+        nms,
+        nms_rotated,
+        postprocess,
+    )
     from yolo_cuda.weights import load, save
 
 __version__ = "0.1.0"
@@ -28,6 +39,8 @@ __all__ = [
     "HeadSpec",
     "InputError",
     "Loss",
+    "TaskAlignedLoss",
+    "TaskAlignedResult",
     "YOLOv3",
     "YoloLoss",
     "batched_nms",
@@ -40,6 +53,7 @@ __all__ = [
     "kmeans_anchors",
     "load",
     "nms",
+    "nms_rotated",
     "non_max_suppression",
     "postprocess",
     "reference",
@@ -61,7 +75,18 @@ _EXPORTS = {
     "engine.export": ("export",),
     "engine.training.run": ("train",),
     "models": ("YOLOv3",),
-    "ops": ("Detections", "Loss", "YoloLoss", "batched_nms", "decode", "nms", "postprocess"),
+    "ops": (
+        "Detections",
+        "Loss",
+        "TaskAlignedLoss",
+        "TaskAlignedResult",
+        "YoloLoss",
+        "batched_nms",
+        "decode",
+        "nms",
+        "nms_rotated",
+        "postprocess",
+    ),
     "weights": ("load", "save"),
 }
 

@@ -3,32 +3,43 @@ import re
 import torch
 
 from tests.models.support import ZOO_WEIGHTS
-from yolo_cuda.engine.diagnostics import demo
+from yolo_cuda import ops, reference
+from yolo_cuda.cli import diagnostics
+from yolo_cuda.engine.diagnostics import demo, self_check
 
 ZOO = ("--weights", ZOO_WEIGHTS, "--device", "cpu")
 
 
-def test_the_demo_learns_its_shapes(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "_SECONDS_OF_TIMING", 0)
-    monkeypatch.setattr(demo, "_BATCH", 1)
+def test_the_demo_learns_its_shapes(real_device, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(self_check, "_time", lambda call, _: call() and 1.0)
+    monkeypatch.setattr(diagnostics, "_DEMO_BATCH", 1)
+    monkeypatch.setattr(diagnostics, "_DEMO_SIDE", 96)
     monkeypatch.setattr(demo, "EPOCHS", 5)
-    output = command("demo")
-    assert len(re.findall(r" yes ", output)) == 4
+    output = command("demo", "--device", real_device)
+    assert len(re.findall(r" yes ", output)) == 15
     assert float(re.search(r"^all +\d+ +\S+ +(\S+)", output, re.M)[1]) >= 0.9
     assert (tmp_path / "runs/demo/predictions.jpg").is_file()
 
 
-def test_the_demo_notices_a_wrong_kernel(monkeypatch):
-    monkeypatch.setattr(demo, "_time", lambda *_: 1.0)
-    monkeypatch.setattr(demo, "_BATCH", 1)
-    monkeypatch.setattr(demo.ops, "nms", lambda *args: demo.reference.nms(*args)[:-1])
-    assert [each.agrees for each in demo.check_kernels(torch.device("cpu"))] == [True, True, True, False]
+def test_a_wrong_kernel_is_named(command, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("CUDA error: no kernel image")
+
+    monkeypatch.setattr(ops, "batched_nms", lambda *args: reference.batched_nms(*args)[:-1])
+    monkeypatch.setattr(ops, "postprocess", refuse)
+    monkeypatch.setattr(diagnostics, "_DEMO_SIDE", 32)
+    lines = [line.strip() for line in command("info", "--device", "cpu", status=1).splitlines() if line[0] == " "]
+    assert lines == [
+        "postprocess: does not run: CUDA error: no kernel image",
+        "batched_nms, 1,500 boxes: differs from the reference",
+    ]
+    assert "batched_nms, 1,500 boxes differs" in command("demo", "--device", "cpu", status=1)
 
 
-def test_info_tries_the_kernels(run):
+def test_info_tries_the_kernels_on_each_device(gpu, run):
     status, out, _ = run("info")
     assert status == 0
-    assert "kernels run and match the reference" in out
+    assert out.count("kernels run and match the reference") == 1 + torch.cuda.device_count()
     assert "built with" in out
 
 

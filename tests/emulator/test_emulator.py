@@ -15,13 +15,13 @@ from yolo_cuda.ops import native
 MUTATIONS = {
     "decode without its barrier": (
         "decode.cu",
-        "    __syncthreads();\n    copy_rows(rows",
-        "    copy_rows(rows",
+        "    __syncthreads();  // or rows would leave before other threads have filled them\n",
+        "",
         "test_decode.py::test_variants",
     ),
     "gradient without its barrier": (
         "loss_backward.cu",
-        "  __syncthreads();\n",
+        "  __syncthreads();  // or another thread's zero could land on a slope\n",
         "",
         "test_loss.py::test_box_counts",
     ),
@@ -32,10 +32,16 @@ MUTATIONS = {
         "test_loss.py::test_box_counts",
     ),
     "sort without its second barrier": (
-        "greedy.cuh",
+        "sort.cuh",
         "staging[own ^ distance];\n        __syncthreads();",
         "staging[own ^ distance];",
         "test_nms.py::test_ties_and_odd_scores",
+    ),
+    "sums without a last block": (
+        "tickets.cuh",
+        "return __syncthreads_or(last);",
+        "return blockIdx.y == 0;",
+        "test_norm_act.py::test_shapes",
     ),
     "padding without its bounds check": (
         "postprocess.cu",
@@ -51,8 +57,15 @@ def project_copy(tmp_path_factory):
     root = tmp_path_factory.mktemp("mutant")
     for folder in ("csrc", "tests"):
         shutil.copytree(emulator.ROOT / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(emulator.ROOT / "CMakeLists.txt", root)
+    for file in ("CMakeLists.txt", "pyproject.toml"):
+        shutil.copy(emulator.ROOT / file, root)
     return root
+
+
+@pytest.mark.parametrize("name", MUTATIONS)
+def test_each_mutation_still_finds_its_line(name):
+    file, sound, _, _ = MUTATIONS[name]
+    assert (emulator.ROOT / "csrc/cuda" / file).read_text().count(sound) == 1
 
 
 @pytest.mark.skipif(not os.environ.get("YOLO_CUDA_MUTATE"), reason="rebuilds the kernels: set YOLO_CUDA_MUTATE=1")
@@ -61,9 +74,8 @@ def test_a_broken_kernel_fails(project_copy, name):
     file, sound, broken, test = MUTATIONS[name]
     source = project_copy / "csrc/cuda" / file
     original = source.read_text()
-    assert original.count(sound) == 1
     source.write_text(original.replace(sound, broken))
-    command = [sys.executable, "-m", "pytest", "-x", "-k", "emulated", f"tests/ops/{test}"]
+    command = [sys.executable, "-m", "pytest", "-x", "-m", "emulated", f"tests/ops/{test}"]
     env = {**os.environ, "PYTHONPATH": str(emulator.ROOT)}
     run = subprocess.run(command, cwd=project_copy, env=env, capture_output=True, text=True, check=False)
     source.write_text(original)

@@ -8,38 +8,31 @@ import typer
 from yolo_cuda.cli import options
 from yolo_cuda.cli.tables import print_metrics, print_table
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.files import unused_folder
+from yolo_cuda.utils.files import output_folder
 from yolo_cuda.utils.text import plain
 
 if TYPE_CHECKING:
     from yolo_cuda.models import Network
 
+_DEMO_BATCH, _DEMO_SIDE = 4, 416
+
 
 def demo(out: Annotated[Path | None, options.out_option("demo")] = None, device: options.Device = None) -> None:
     """Check and time the kernels, then train a small model on generated shapes. Needs no download."""
-    from yolo_cuda.engine.diagnostics.demo import check_kernels, train_on_shapes
+    from yolo_cuda.engine.diagnostics.demo import train_on_shapes
+    from yolo_cuda.engine.diagnostics.self_check import check_kernels, time_kernels
     from yolo_cuda.utils.device import choose_device
 
     chosen = choose_device(device)
-    print(f"Kernels against the pure-PyTorch reference on {chosen}")
-    checks = check_kernels(chosen)
-    rows = [
-        (
-            each.name,
-            "yes" if each.agrees else "NO",
-            each.milliseconds,
-            each.reference_milliseconds,
-            f"{each.speed_up:.1f}x",
-        )
-        for each in checks
-    ]
+    print(f"Kernels against the pure-PyTorch reference on {chosen}, for {_DEMO_BATCH} images of {_DEMO_SIDE} pixels")
+    if faults := [f"{name} {fault}" for name, fault in check_kernels(chosen, _DEMO_BATCH, _DEMO_SIDE) if fault]:
+        raise InputError(f"{'; '.join(faults)}; please report this with the output of `yolo-cuda info`")
+    times = time_kernels(chosen, _DEMO_BATCH, _DEMO_SIDE)
+    rows = [(name, "yes", ours, theirs, f"{theirs / ours:.1f}x") for name, (ours, theirs) in times.items()]
     print_table(("operation", "agrees", "kernel ms", "reference ms", "speed-up"), rows)
-    if not all(each.agrees for each in checks):
-        raise InputError(
-            "a kernel disagrees with the reference; please report this with the output of `yolo-cuda info`"
-        )
     print(flush=True)
-    result = train_on_shapes(out or unused_folder(Path("runs", "demo")), chosen)
+    with output_folder(out, Path("runs", "demo")) as folder:
+        result = train_on_shapes(folder, chosen)
     print_metrics(result.metrics)
     print(f"saved {plain(result.best)}\nsee its detections in {plain(result.out / 'predictions.jpg')}")
 
@@ -73,18 +66,23 @@ def info(
 
 
 def _print_installation(only: str | None) -> bool:
-    from yolo_cuda.engine.diagnostics.info import devices, installation, kernel_fault
+    from yolo_cuda.engine.diagnostics.info import devices, installation
+    from yolo_cuda.engine.diagnostics.self_check import check_kernels
     from yolo_cuda.utils.device import choose_device
 
-    facts, found = installation(), devices()
-    faults = {name: kernel_fault(name) for name in ([str(choose_device(only))] if only else found)}
-    for name, fault in faults.items():
-        facts[name] = f"{found[name]}; {fault or 'kernels run and match the reference'}"
+    for name, fact in installation().items():
+        print(f"{name:<11} {fact}", flush=True)  # before a kernel can crash
+    found, healthy = devices(), True
+    for device in map(choose_device, [only] if only else found):
+        faults = [check for check in check_kernels(device) if check.fault]
+        verdict = "some kernels fail:" if faults else "kernels run and match the reference"
+        print(f"{device!s:<11} {found[str(device)]}; {verdict}", flush=True)
+        for name, fault in faults:
+            print(f"{'':<11} {name}: {fault}")
+        healthy &= not faults
     if len(found) == 1:
-        facts["cuda"] = "PyTorch finds no GPU, so the CUDA kernels do not run here"
-    for name, fact in facts.items():
-        print(f"{name:<11} {fact}")
-    return not any(faults.values())
+        print(f"{'cuda':<11} PyTorch finds no GPU, so the CUDA kernels do not run here")
+    return healthy
 
 
 def _print_layers(model: "Network") -> None:

@@ -46,12 +46,6 @@ def refuse_overwriting(output: Path, inputs: Iterable[PathLike | None]) -> None:
         raise InputError(f"{output}: this is one of the inputs; name another file to write")
 
 
-def unused_folder(base: Path) -> Path:
-    """The first of `base`, `base-2`, `base-3`, ... that does not exist."""
-    numbered = (base.with_name(f"{base.name}-{number}") for number in count(2))
-    return next(path for path in chain([base], numbered) if not os.path.lexists(path))
-
-
 def claim_free_name(stem: Path, *endings: str) -> Path:
     """Takes the first of `stem`, `stem-2`, `stem-3`, ... that is free with all the endings.
 

@@ -5,14 +5,25 @@ import platform
 import warnings
 from dataclasses import astuple
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import torch
 
-from yolo_cuda import __version__, ops, reference
-from yolo_cuda.common.spec import HeadSpec
+from yolo_cuda import __version__, ops
 from yolo_cuda.models import Architecture, Network
-from yolo_cuda.models.layers import Conv, Layer, MaxPool, Route, ScaleChannels, Shortcut, Yolo, inputs_of
+from yolo_cuda.models.layers import (
+    AvgPool,
+    Conv,
+    Dropout,
+    Layer,
+    MaxPool,
+    Route,
+    ScaleChannels,
+    Shortcut,
+    Upsample,
+    Yolo,
+    inputs_of,
+)
 
 
 class LayerRow(NamedTuple):
@@ -45,30 +56,6 @@ def devices() -> dict[str, str]:
     return found
 
 
-def kernel_fault(device: str) -> str | None:
-    """Runs each kernel on a small input. Returns what went wrong, if anything."""
-    spec = HeadSpec.yolov3(num_classes=2)
-    generator = torch.Generator().manual_seed(0)
-    heads = [torch.randn(1, 21, 64 // int(stride), 64 // int(stride), generator=generator) for stride in spec.strides]
-    targets = torch.tensor([[0, 1, 0.4, 0.6, 0.3, 0.5]])
-    try:
-        moved = [head.to(device) for head in heads]
-        ours, theirs = (
-            (
-                module.decode(inputs, spec),
-                module.YoloLoss(spec)(inputs, targets).total,
-                module.postprocess(inputs, spec).scores,
-            )
-            for module, inputs in ((ops, moved), (reference, heads))
-        )
-        torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4, check_device=False)
-    except AssertionError:
-        return "kernels run but differ from the reference"
-    except RuntimeError as error:
-        return f"kernels do not run: {' '.join(str(error).split())}"
-    return None
-
-
 def layer_rows(architecture: Architecture) -> list[LayerRow]:
     """FLOPs are those of the convolutions, two for each multiply-add, as Darknet counts them."""
     rows = []
@@ -94,7 +81,10 @@ def _settings(layer: Layer, index: int) -> str:
             return f"from {', '.join(map(str, inputs_of(layer, index)))}{part}"
         case Yolo():
             return " ".join(f"{width:.4g},{height:.4g}" for width, height in layer.anchors)
-    return ", ".join(map(str, astuple(layer)))
+        case Upsample() | Dropout() | AvgPool():
+            return ", ".join(map(str, astuple(layer)))
+        case _:
+            assert_never(layer)
 
 
 def write_graph(model: Network, folder: Path) -> None:
