@@ -42,6 +42,9 @@ def row(case, contenders, clock):
     floor = contenders.get(FLOOR, {}).get(clock)
     rate = f"{ours['moved_bytes'] / seconds / 1e9:.0f} GB/s" if ours["moved_bytes"] else ""
     peaks = [f"{name} {info['peak_bytes'] / 1e6:,.1f} MB" for name, info in contenders.items() if "peak_bytes" in info]
+    saved = [
+        f"{name} {info['saved_bytes'] / 1e6:,.0f} MB" for name, info in contenders.items() if "saved_bytes" in info
+    ]
     return [
         case[0] + (", graph replay" if clock != "seconds" else ""),
         case[1],
@@ -50,7 +53,7 @@ def row(case, contenders, clock):
         "; ".join(peers[1:]),
         f"{duration(floor)}, {seconds / floor:.2f}×" if floor else "",
         f"{ours['images'] / seconds:.1f} images/s" if ours["images"] else rate,
-        "; ".join(peaks) if clock == "seconds" else "",
+        *("; ".join(sizes) if clock == "seconds" else "" for sizes in (peaks, saved)),
     ]
 
 
@@ -64,6 +67,7 @@ def table(runs):
         "floor, ours over it",
         "rate",
         "peak memory",
+        "saved activations",
     ]
     rows = [
         row(case, contenders, clock)

@@ -11,8 +11,12 @@ import pytest
 import torch
 
 from bench import cases
-from bench.case import ON_GPU, OURS
+from bench.case import COMPILED, ON_GPU, OURS
+from bench.memory import peak_bytes, saved_bytes
 from yolo_cuda.cli.malloc import keeping_freed_memory
+
+# Elsewhere a CPU's resident memory says more about the allocator than about the operation.
+MEMORY_ON_CPU = ("v8DetectionLoss", "nms_rotated", "ultralytics rotated NMS", "ultralytics training step")
 
 _current = {}
 
@@ -55,13 +59,6 @@ def replay_seconds(function, inputs):
     return statistics.median(times)
 
 
-def peak_bytes(call):
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    call()
-    return torch.cuda.max_memory_allocated() - before
-
-
 @pytest.mark.parametrize(
     ("case", "name"),
     [
@@ -95,7 +92,11 @@ def test_speed(benchmark, case, name, work):
     call()
     rounds = max(8 if work.images else 3, min(2000, int(0.4 / (time.perf_counter() - started))))
     benchmark.pedantic(call, rounds=rounds, warmup_rounds=rounds // 4)
+    if ON_GPU or case.operation in MEMORY_ON_CPU:
+        benchmark.extra_info.update(peak_bytes=peak_bytes(call))
+    if work.trains and name != COMPILED:  # a compiled graph refuses the hooks that count
+        benchmark.extra_info.update(saved_bytes=saved_bytes(call))
     if ON_GPU:
-        benchmark.extra_info.update(gpu=torch.cuda.get_device_name(), peak_bytes=peak_bytes(call))
+        benchmark.extra_info.update(gpu=torch.cuda.get_device_name())
         if name in work.capturable:
             benchmark.extra_info["device_seconds"] = replay_seconds(function, work.inputs)

@@ -32,6 +32,14 @@ def test_api_page():
     assert names["keep"].tolist() == [0, 2]
 
 
+def test_task_aligned_page():
+    assert run_python_blocks("docs/task-aligned.md")["scores"].grad.isfinite().all()
+
+
+def test_layers_page():
+    assert run_python_blocks("docs/layers.md")["y"].shape == (2, 16, 8, 8)
+
+
 def test_drop_ins_page():
     spec = small_spec()
     given = {

@@ -7,6 +7,7 @@ from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.utils.errors import InputError
 
 if TYPE_CHECKING:
+    from yolo_cuda.compat.patching import patch, unpatch
     from yolo_cuda.compat.yolov5 import non_max_suppression
     from yolo_cuda.data.anchors import kmeans_anchors
     from yolo_cuda.data.dataset import Dataset
@@ -55,17 +56,20 @@ __all__ = [
     "nms",
     "nms_rotated",
     "non_max_suppression",
+    "patch",
     "postprocess",
     "reference",
     "save",
     "targets_from_boxes",
     "targets_from_labels",
     "train",
+    "unpatch",
 ]
 
 # Loaded on first use, so that `yolo-cuda --help` does not wait for torch, nor a loss for Pillow.
 _SUBPACKAGES = ("compat", "reference")
 _EXPORTS = {
+    "compat.patching": ("patch", "unpatch"),
     "compat.yolov5": ("non_max_suppression",),
     "data.anchors": ("kmeans_anchors",),
     "data.dataset": ("Dataset",),

@@ -104,8 +104,10 @@ class ShortcutBlock(nn.Module):
         self.activation = _ACTIVATIONS[layer.activation]()
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
-        if self.missing_channels:  # negative padding cuts the surplus off
+        if self.missing_channels > 0:
             source = F.pad(source, (0, 0, 0, 0, 0, self.missing_channels))
+        elif self.missing_channels < 0:  # not by negative padding, which OpenCV 4 refuses in an export
+            source = source[:, : self.missing_channels]
         return self.activation(x + source)
 
 

@@ -21,11 +21,11 @@ for name, operation in self_check._operations(torch.device("cpu"), 2, 160):
 
 
 def test_every_gpu_entry_point_is_checked(pretend_gpu):
-    declarations = "".join(path.read_text() for path in (ROOT / "csrc/calls").glob("*.h"))
+    bindings = "".join(path.read_text() for path in (ROOT / "csrc/bindings").glob("*.h"))
+    bound = set(re.findall(r'module\.def\(\s*"(\w+)",\s*\[\]\(py::handle where', bindings))
     with pretend_gpu.counting() as counts:
         assert [check for check in check_kernels(pretend_gpu.device) if check.fault] == []
-    called = {name.removeprefix("yolo_cuda ") for name in counts.operations}
-    assert set(re.findall(r"(\w+)\(const Gpu&", declarations)) - called == set()
+    assert {name.split()[1] for name in counts.operations if name.startswith("yolo_cuda ")} == bound
 
 
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
