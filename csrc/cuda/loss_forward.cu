@@ -229,6 +229,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
     last_block = atomicAdd(recipe.state.blocks_done, 1) == int(gridDim.x) - 2;
     if (last_block) __threadfence();  // or it could read sums from before the count
   }
+  // Tells all threads, and keeps them from reading sums before that fence.
   if (__syncthreads_or(last_block)) finish(recipe, tiling, block_sums, results);
 }
 
