@@ -18,6 +18,7 @@ inline void bind_inference(py::module_& module) {
   py::class_<InferenceLayer>(module, "InferenceLayer", py::module_local())
       .def_static("pointwise_conv", pointwise_conv)
       .def_static("winograd_conv", winograd_conv)
+      .def_static("direct_conv", direct_conv)
       .def_static("depthwise_conv", depthwise_conv)
       .def_static("max_pool", max_pool)
       .def("with_activation", [](const InferenceLayer& layer, std::string_view name) {

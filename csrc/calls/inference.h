@@ -40,6 +40,8 @@ struct InferenceLayer {
 
 InferenceLayer pointwise_conv(const Convolution&);
 InferenceLayer winograd_conv(const Convolution&);  // 3 x 3, with stride 1 and one pixel of padding all round
+// For few input channels. It takes the weights with their two axes of the window swapped.
+InferenceLayer direct_conv(const Convolution&, Window);
 InferenceLayer depthwise_conv(const Convolution&, Window);
 InferenceLayer max_pool(int channels, Window);
 // Puts an activation between a linear convolution and its residual, at the price of a second pass.

@@ -1,4 +1,6 @@
 // Joins inference layers. A chain lets go of each result as soon as its last reader has run.
+#include <stdexcept>
+
 #include "cpu/inference_vectors.h"
 
 namespace yolo {
@@ -15,6 +17,9 @@ InferenceLayer with_activation(const InferenceLayer& conv, Activation activation
 
 std::array<int, 3> LayerChain::output_shape(int height, int width) const {
   for (const InferenceLayer& layer : layers) {
+    if (at_most(height, width) + layer.window.padding < layer.window.size) {
+      throw std::invalid_argument("the images are too small for a window of this network; give the size as (H, W)");
+    }
     height = layer.window.positions(height);
     width = layer.window.positions(width);
   }

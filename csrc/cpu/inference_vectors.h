@@ -22,11 +22,12 @@ constexpr int kMaxLanes = 16;
 
 template <int kLanes, int kRegisters>
 struct Simd {
-  typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+  typedef float Vector __attribute__((vector_size(4 * kLanes)));
+  typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
   static constexpr int lanes = kLanes, registers = kRegisters;
 
-  static YC_INLINE const Vector& at(const float* data) { return *reinterpret_cast<const Vector*>(data); }
-  static YC_INLINE Vector& at(float* data) { return *reinterpret_cast<Vector*>(data); }
+  static YC_INLINE const Unaligned& at(const float* data) { return *reinterpret_cast<const Unaligned*>(data); }
+  static YC_INLINE Unaligned& at(float* data) { return *reinterpret_cast<Unaligned*>(data); }
 
   static YC_INLINE int vectors(int channels) { return ceil_div(channels, kLanes); }
   // The last vector overlaps the one before it, so that none needs a mask.
@@ -47,6 +48,16 @@ void with_simd(int channels, const Body& body) {
     body(Simd<kMinChannels, kRegisters>());
   });
 }
+
+// The taps of a window along one axis that lie inside the input.
+struct Taps {
+  int origin, begin, end;
+
+  YC_INLINE Taps(const Window& window, int position, int length)
+      : origin(position * window.stride - window.padding / 2),
+        begin(at_least(-origin, 0)),
+        end(at_most(length - origin, window.size)) {}
+};
 
 // What follows a convolution's sum.
 struct Epilogue {
@@ -100,8 +111,9 @@ struct PackedConvolution {
     return result;
   }
 
-  // For weights that are only rearranged. The inputs of a filter may then include its taps.
-  static PackedConvolution of(const Convolution& conv) {
+  // Only rearranges the weights of a window of `size`, with its taps among the inputs.
+  static PackedConvolution of(Convolution conv, int size) {
+    conv.depth *= size * size;
     return of<1, 1>(conv, [](const auto* own, auto* packed) { *packed = *own; });
   }
 
@@ -110,12 +122,17 @@ struct PackedConvolution {
   }
 };
 
-// Rows of `depth` values times panels of [depth, lanes] weights.
+// `count` runs of `depth` values, which start `pitch` apart.
+struct Rows {
+  const float* data;
+  int count, depth, pitch;
+};
+
+// Rows times panels of [depth, lanes] weights.
 struct Product {
   static constexpr int kPanels = 3;  // at a time
 
-  const float* rows;
-  int count, depth;
+  Rows rows;
   const float* panel;
   int64_t panel_pitch, next_panel;  // from a panel to its neighbour, and to the one that takes its place next time
 
@@ -130,9 +147,11 @@ struct Product {
   // A tile of sums stays in registers while the depth passes. The last tile repeats the last row.
   template <class S, int kRows, int kVectors, class Store>
   YC_INLINE void tiles(const Store& store) const {
+    const int count = rows.count, depth = rows.depth;
     for (int first = 0; first < count; first += kRows) {
       const float* row[kRows];
-      YC_UNROLL for (int r = 0; r < kRows; ++r) row[r] = rows + int64_t{at_most(first + r, count - 1)} * depth;
+      YC_UNROLL for (int r = 0; r < kRows; ++r) row[r] =
+          rows.data + int64_t{at_most(first + r, count - 1)} * rows.pitch;
       // Large weights come from memory. Each tile asks for one of the next panels, which spreads the traffic out.
       const int64_t ahead = next_panel + first / kRows % kVectors * panel_pitch;
       typename S::Vector sums[kRows][kVectors] = {};

@@ -40,16 +40,6 @@ struct Maximum {
   }
 };
 
-// The taps of a window along one axis that lie inside the input.
-struct Taps {
-  int origin, begin, end;
-
-  YC_INLINE Taps(const Window& window, int position, int length)
-      : origin(position * window.stride - window.padding / 2),
-        begin(at_least(-origin, 0)),
-        end(at_most(length - origin, window.size)) {}
-};
-
 template <class Layer>
 struct Slide {
   Layer layer;
@@ -110,8 +100,7 @@ struct Slide {
 }  // namespace
 
 InferenceLayer depthwise_conv(const Convolution& conv, Window window) {
-  const auto packed =
-      PackedConvolution::of({conv.weights, conv.bias, conv.filters, window.size * window.size, conv.slope});
+  const auto packed = PackedConvolution::of(conv, window.size);
   const auto run = [=](const Cpu& cpu, const Activations& input, const float* residual, const Activations& output) {
     Slide<Depthwise>{{packed.weights.get(), packed.epilogue(residual, output)}, input, output, window}.run(cpu);
   };

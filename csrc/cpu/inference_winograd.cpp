@@ -95,15 +95,17 @@ struct Block {
     };
     for (int tap = 0; tap < kTaps; ++tap) {
       const float* own = weights + (first_vector * kTaps + tap) * panel;
-      const Product product = {patches + tap * pitch(), count, input.channels, own, kTaps * panel, panel};
+      const Rows rows = {patches + tap * pitch(), count, input.channels, input.channels};
+      const Product product = {rows, own, kTaps * panel, panel};
       product.compute<S>(
           panels, [&](int tile, int vector, const auto& sum) { S::at(sums_of(tile, vector) + tap * S::lanes) = sum; });
     }
     for (int index = 0; index < count; ++index) {
       const auto [image, y, x] = tiles[index];
       for (int vector = 0; vector < panels; ++vector) {
-        typename S::Vector pixels[4];
-        transform_square<4, 2>(&S::at(sums_of(index, vector)), pixels, kOutputTransform);
+        typename S::Vector taps[kTaps], pixels[4];
+        YC_UNROLL for (int tap = 0; tap < kTaps; ++tap) taps[tap] = S::at(sums_of(index, vector) + tap * S::lanes);
+        transform_square<4, 2>(taps, pixels, kOutputTransform);
         const int channel = S::first_channel(first_vector + vector, output.channels);
         YC_UNROLL for (int at = 0; at < 4; ++at) {
           if (y + at / 2 < output.height && x + at % 2 < output.width) {

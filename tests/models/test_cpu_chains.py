@@ -56,7 +56,7 @@ def assert_chained_is_stock(network, calls, sizes=IMAGE_SIZES):
 @pytest.mark.parametrize("channels", [4, 7, 8, 13, 16, 24, 48, 65, 112])
 def test_each_kernel_at_each_width(channels):
     layers = [
-        conv(channels, activation="linear"),
+        conv(channels, 3, activation="linear"),
         conv(channels, 3, groups=channels),
         conv(17),
         conv(channels, 3, activation="relu"),
@@ -71,6 +71,7 @@ def test_each_kernel_at_each_width(channels):
     [
         *(MaxPool(*window) for window in [(2, 2, 1), (3, 2, 2), (13, 1, 12), (2, 2, 0), (3, 3, 0)]),
         *(conv(8, size, stride, 8, padding=pad) for size, stride, pad in [(3, 2, 1), (5, 2, 2), (3, 1, 0), (1, 1, 2)]),
+        *(conv(9, size, stride, padding=pad) for size, stride, pad in [(3, 1, 1), (5, 2, 2), (4, 3, 0), (1, 2, 2)]),
     ],
     ids=str,
 )
@@ -82,7 +83,7 @@ def test_windows(layer):
 def test_residuals_stay_inside_a_chain(activation):
     layers = [conv(20, 3), conv(16), conv(20, 3, activation=activation), Shortcut(0)]
     layers += [conv(20, activation=activation), Dropout(0.5), Shortcut(3), conv(20, 3, groups=20), Shortcut(0)]
-    assert_chained_is_stock(folded_network(*layers), [False, True])
+    assert_chained_is_stock(folded_network(*layers), [True])
 
 
 def test_a_chain_ends_where_another_layer_reads_it():
@@ -101,6 +102,12 @@ def test_the_bits_do_not_depend_on_threads_or_batch():
     finally:
         torch.set_num_threads(threads)
     assert run(network, images[:0]).shape == (0, 40, 10, 9)
+
+
+def test_an_input_smaller_than_a_window_is_refused():
+    network = chained(folded_network(conv(4), MaxPool(5, 1, 0), conv(4, padding=2)))
+    with pytest.raises(ValueError, match="too small"):
+        run(network, torch.ones(1, 3, 2, 9))
 
 
 def test_nan_is_not_pooled_away():

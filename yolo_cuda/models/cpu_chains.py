@@ -60,13 +60,13 @@ def _chains(steps: Sequence[Step], native_blocks: Collection[int]) -> Iterator[t
     last_reader = {source: position for position, step in enumerate(steps) for source in step.inputs}
     start = 0
     while start < len(steps):
-        known, end, needed_until = {steps[start].inputs[0]}, start, start
+        values, end, needed_until = [steps[start].inputs[0]], start, start
         for position, step in enumerate(steps[start:], start):
-            if step.block not in native_blocks or not known.issuperset(step.inputs):
+            if step.block not in native_blocks or step.inputs[0] != values[-1] or step.inputs[-1] not in values:
                 break
             if needed_until <= position:
                 end = position + 1
-            known.add(step.output)
+            values.append(step.output)
             needed_until = max(needed_until, last_reader.get(step.output, position))
         yield steps[start : max(end, start + 1)], end > start
         start = max(end, start + 1)
@@ -89,12 +89,16 @@ def _native_layer(folded: Network, index: int) -> Any:
 
 
 def _native_conv(layer: Conv, conv: nn.Conv2d, slope: float) -> Any:
-    lib, geometry = native.lib, (layer.size, layer.stride, layer.padding, layer.groups)
-    parameters = lib.Convolution(conv.weight.contiguous(memory_format=torch.channels_last), conv.bias, slope)
-    if layer.groups == layer.filters == conv.in_channels:
-        return lib.InferenceLayer.depthwise_conv(parameters, lib.Window(layer.size, layer.stride, 2 * layer.padding))
-    if geometry == (1, 1, 0, 1):
-        return lib.InferenceLayer.pointwise_conv(parameters)
-    if geometry == (3, 1, 1, 1) and conv.in_channels >= MIN_WINOGRAD_INPUTS:
-        return lib.InferenceLayer.winograd_conv(parameters)
-    return None
+    def parameters(weight: Tensor = conv.weight) -> Any:
+        return native.lib.Convolution(weight.contiguous(memory_format=torch.channels_last), conv.bias, slope)
+
+    kernels, window = native.lib.InferenceLayer, native.lib.Window(layer.size, layer.stride, 2 * layer.padding)
+    geometry = (layer.size, layer.stride, layer.padding)
+    if layer.groups > 1:
+        is_depthwise = layer.groups == layer.filters == conv.in_channels
+        return kernels.depthwise_conv(parameters(), window) if is_depthwise else None
+    if geometry == (1, 1, 0):
+        return kernels.pointwise_conv(parameters())
+    if conv.in_channels < MIN_WINOGRAD_INPUTS:
+        return kernels.direct_conv(parameters(conv.weight.mT), window)
+    return kernels.winograd_conv(parameters()) if geometry == (3, 1, 1) else None
