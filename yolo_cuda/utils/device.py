@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.torch_internals import cpu_has_bfloat16
 
 PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -51,7 +52,7 @@ def choose_precision(
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return cpu_has_bfloat16()
 
 
 class _ExactFloat32:

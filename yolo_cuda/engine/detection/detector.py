@@ -53,7 +53,7 @@ class Detector:
         names: Class names, as for `load`.
         resize: "letterbox" or "stretch", in place of the model's own way.
         spec: What the heads of a module of your own mean.
-        bgr: Arrays and tensors are in OpenCV's channel order.
+        bgr: Arrays and tensors are in OpenCV's channel order. `run_batch` still takes RGB.
     """
 
     def __init__(

@@ -50,7 +50,7 @@ def evaluate(
     results_file: PathLike | None = None,
     yolo_rows: str | None = None,
     skip_broken: bool = False,
-    timed: bool = True,
+    timed: bool = False,
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Scores a model with COCO's average precision, and with precision, recall and F1.
