@@ -1,4 +1,5 @@
 import json
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,7 +11,9 @@ import torch
 from PIL import Image
 
 import yolo_cuda as yc
+from tests.media.support import write_clip
 from tests.models.support import ZOO_WEIGHTS, as_batch, refusal
+from tests.test_docs import run_python_blocks
 from yolo_cuda.engine.detection import detector as detect
 from yolo_cuda.engine.detection import torch_heads
 from yolo_cuda.media import resizing
@@ -315,3 +318,15 @@ def test_an_export_takes_other_names_but_no_other_size(detector, photo):
     assert result.names == ["a", "b", "c"]
     assert "this one's is 32x48" in refusal(yc.Detector, export, 48)
     assert "leave cfg out" in refusal(yc.Detector, export, cfg="tiny")
+
+
+def test_the_manuals_lines(darknet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("YOLO_CUDA_WEIGHTS_URL", darknet.resolve().as_uri())
+    shutil.copy(darknet / "images/dog.jpg", tmp_path)
+    frame = read_photo(darknet / "images/person.jpg")[..., ::-1]
+    write_clip(tmp_path / "clip.mp4", [frame[:64, :96]] * 2)
+    names = run_python_blocks("docs/detector.md", frame=frame, frames=iter([frame]))
+    assert [row["name"] for row in names["people"].to_records()] == ["person"]
+    assert {row["name"] for row in names["result"].to_records()} >= {"person", "dog"}
+    assert names["own"][0].names == ["thing"]
