@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-TOLERANCE = 1e-4  # of a tensor's largest value
+TOLERANCE = 1e-4
 
 is_comparing = ContextVar("is_comparing", default=False)  # replaced functions then run their originals
 
@@ -48,7 +48,8 @@ def same(ours: Any, theirs: Any) -> bool:
         return False
     if not theirs.is_floating_point() or theirs.numel() == 0:
         return torch.equal(ours, theirs)
-    return bool((ours - theirs).abs().max() <= TOLERANCE * theirs.abs().max())
+    size = theirs.abs()  # values far below the largest come from cancellation, and have its rounding errors
+    return bool(((ours - theirs).abs() <= TOLERANCE * size.clamp(min=size.max() / 10)).all())
 
 
 def loss_and_gradients(loss: Callable[[], Sequence[Any]], inputs: Sequence[Tensor], gradients: bool) -> list[Any]:
@@ -80,8 +81,8 @@ def copy_on_cpu(criterion: Any) -> Any:
 
 
 def example_targets(num_classes: int) -> Tensor:
-    """Rows for two images, with boxes that overlap each other and sides from 1.5% to 60% of the input."""
-    sides = torch.logspace(-1.8, -0.4, 16)[:, None] * (0.8 + 0.7 * torch.rand(16, 2))
+    """Rows for two images, with boxes that overlap each other and sides from 1% to 60% of the input."""
+    sides = torch.logspace(-1.8, -0.4, 16)[:, None] * (0.4 + 1.1 * torch.rand(16, 2))
     boxes = torch.cat((0.4 + 0.25 * torch.rand(16, 2), sides), dim=1)[torch.randperm(16)]
     images, classes = torch.arange(16) // 8, torch.randint(num_classes, (16,))
     return torch.cat((images[:, None], classes[:, None], boxes), dim=1)

@@ -120,14 +120,19 @@ def test_other_activations_frozen_norms_and_hooks(model):
     layers, seen = model.model, []
     layers[0].act, layers[1].act, layers[2].act, layers[4].act = nn.Mish(), nn.LeakyReLU(0.2), nn.GELU(), nn.ReLU()
     layers[1].bn.eval()
+    model.to(memory_format=torch.channels_last)
     layers[3].cv1.bn.register_forward_hook(lambda *_: seen.append(True))
     assert "do not fuse BatchNorm2d with GELU" in str(assert_step_is_unchanged(model))
     assert len(seen) == 2
 
 
-def test_a_conv_on_its_own_keeps_its_layout(model):
+def test_what_a_program_gets_to_see_keeps_its_layout(release, model):
     patch("ultralytics")
-    assert model.model[0](torch.rand(2, 3, 8, 8)).is_contiguous()
+    images, hooked, seen = torch.rand(2, 3, 64, 64), copy.deepcopy(model), []
+    hooked.model[2].register_forward_hook(lambda layer, inputs, output: seen.append(output))
+    hooked(images)
+    outputs = model(images) if release == "8.3.0" else model(images)["feats"]
+    assert all(tensor.is_contiguous() for tensor in (model.model[0](images), seen[0], *outputs))
 
 
 def test_pickles_and_traces_do_not_mention_us(model):

@@ -1,5 +1,6 @@
 """Real `train`, `val` and `predict` runs of ultralytics on a few BCCD photos."""
 
+import random
 import shutil
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -56,6 +57,8 @@ def train(model, data, project, epochs):
         parts = trainer.loss_items
         steps.append(torch.stack(list(parts.values())) if isinstance(parts, dict) else parts.clone())
 
+    # In some releases, only the first run on a dataset draws random numbers before this.
+    yolo.add_callback("on_train_start", lambda _: random.seed(0))
     yolo.add_callback("on_train_batch_end", record)
     options = {"imgsz": SIZE, "batch": 2, "nbs": 2, "workers": 0, "device": "cpu", "amp": False, "plots": False}
     # Adam's first steps would turn rounding errors in gradients of nearly zero into whole steps.

@@ -1,7 +1,7 @@
 """ultralytics' `Conv` on the fused norm and activation, which work on channels_last activations.
 
-A `Conv` keeps the layout that it is given, because the code after it may rely on that. It is the model that turns its
-input to channels_last, and only in training, where it finds out whether all its layers can take it.
+A `Conv` returns the layout that the original would, because the code after it may rely on that. It is the model that
+turns its input to channels_last, and only in training, once it has found that all its layers can take it.
 """
 
 import copy
@@ -27,20 +27,33 @@ _ACTIVATIONS: dict[type, dict[str, Any]] = {
 }
 
 
+def _is_channels_last(tensor: Tensor) -> bool:
+    return tensor.is_contiguous(memory_format=torch.channels_last) and not tensor.is_contiguous()
+
+
 def _fused_forward(self: Any, x: Tensor) -> Any:
-    if not (runs_on(x) and x.dim() == 4 and x.stride(1) == 1 and not x.is_contiguous()):
+    if not runs_on(x):
         return NotImplemented
     norm, act = self.bn, self.act
     options = {"slope": act.negative_slope} if type(act) is nn.LeakyReLU else _ACTIVATIONS.get(type(act))
     if options is None or type(norm) is not nn.BatchNorm2d:
         raise NotCovered(f"we do not fuse {type(norm).__name__} with {type(act).__name__}")
-    if has_hooks(norm) or has_hooks(act):
-        return NotImplemented
-    return batch_norm_act(self.conv(x), norm, **options)
+    x = self.conv(x)
+    if _is_channels_last(x) and not (has_hooks(norm) or has_hooks(act)):
+        return batch_norm_act(x, norm, **options)
+    return act(norm(x))
+
+
+def _contiguous(outputs: Any) -> Any:
+    if type(outputs) is dict:
+        return {name: _contiguous(value) for name, value in outputs.items()}
+    if type(outputs) in (list, tuple):
+        return type(outputs)(map(_contiguous, outputs))
+    return outputs.contiguous() if isinstance(outputs, Tensor) and _is_channels_last(outputs) else outputs
 
 
 class _ChannelsLastTraining:
-    """`_predict_once` on a channels_last copy of the images. A model's first pass at each input shape is a trial."""
+    """`_predict_once` with channels_last activations inside. A model's first pass at each input shape is a trial."""
 
     def __init__(self, predict_once: Callable[..., Any]) -> None:
         self._predict_once = predict_once
@@ -50,22 +63,37 @@ class _ChannelsLastTraining:
     def __call__(self, model: nn.Module, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         if not (model.training and torch.is_grad_enabled() and runs_on(x) and x.dim() == 4 and x.is_contiguous()):
             return NotImplemented
-        if model not in self._failed:
-            images, passed = x.to(memory_format=torch.channels_last), self._passed.setdefault(model, set())
-            if x.shape in passed:
-                return self._predict_once(model, images, *args, **kwargs)
-            statistics = [(buffer, buffer.clone()) for buffer in model.buffers()]
-            try:
-                outputs = self._predict_once(model, images, *args, **kwargs)
-                passed.add(x.shape)
-                return outputs
-            except torch.OutOfMemoryError:
-                raise
-            except (RuntimeError, AssertionError) as error:  # mostly a `view` in a layer of the user's
-                self._failed[model] = f"this model cannot take channels_last activations ({error})"
-            for buffer, before in statistics:
-                buffer.data.copy_(before)
-        raise NotCovered(self._failed[model])
+        if _is_channels_last(next(model.parameters(), x)):  # the first convolution changes the layout anyway
+            return NotImplemented
+        if model in self._failed:
+            raise NotCovered(self._failed[model])
+
+        def run() -> Any:
+            return _contiguous(self._predict_once(model, x.to(memory_format=torch.channels_last), *args, **kwargs))
+
+        passed = self._passed.setdefault(model, set())
+        try:
+            outputs = run() if x.shape in passed else _trial(model, run)
+        except NotCovered as error:
+            self._failed[model] = str(error)
+            raise
+        passed.add(x.shape)
+        return outputs
+
+
+def _trial(model: Any, run: Callable[[], Any]) -> Any:
+    """If the pass fails, the norms' statistics are put back, so that the original can repeat it."""
+    if any(has_hooks(layer) for layer in model.model.modules()):
+        raise NotCovered("this model's layers have hooks, whose users may need contiguous activations")
+    statistics = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    try:
+        return run()
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, AssertionError) as error:  # mostly a `view` in a layer of the user's
+        for buffer, before in statistics:
+            buffer.data.copy_(before)
+        raise NotCovered(f"this model cannot take channels_last activations ({error})") from None
 
 
 def conv_piece(_: ModuleType) -> Plan:

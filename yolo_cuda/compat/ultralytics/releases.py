@@ -29,8 +29,9 @@ def _example(criterion: Any) -> tuple[Any, list[Tensor], dict[str, Tensor]]:
     # first ones, which no box reaches.
     height, width = (math.ceil(cells * strides[0] / max(strides)) * max(strides) for cells in (32, 40))
     heads = [torch.randn(2, 4 * bins + criterion.nc, height // stride, width // stride) for stride in strides]
-    for head in heads:  # distances of a few strides, so that small boxes have overlaps too
-        head[:, : 4 * bins] += 2 - torch.arange(bins).repeat(4)[:, None, None] / 2
+    for head in heads:
+        head[:, : 4 * bins] += 2 - torch.arange(bins).repeat(4)[:, None, None] / 2  # near enough for small boxes
+        head[:, 4 * bins :] -= 5 + math.log(criterion.nc)  # or the class loss would drown the other parts
     targets = example_targets(criterion.nc)
     batch = {"batch_idx": targets[:, 0], "cls": targets[:, 1:2], "bboxes": targets[:, 2:]}
     if not hasattr(criterion, "parse_output"):
