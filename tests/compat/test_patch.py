@@ -1,4 +1,4 @@
-"""`patch`. The YOLO packages change a process when imported, so the checks in hosted/ each run in one of their own."""
+"""`patch`. The YOLO packages change a process when imported, so the checks in hosted/ run in one of their own."""
 
 import inspect
 import io
@@ -15,11 +15,15 @@ from tests.conftest import ROOT
 from yolo_cuda.compat.patching import patch, unpatch
 
 
-def run_hosted(file, release=peers.LATEST, *options):
+@pytest.mark.parametrize(
+    "release", [peers.LATEST, *(pytest.param(older, marks=pytest.mark.slow) for older in peers.RELEASES[:-1])]
+)
+def test_in_the_real_packages(release, request):
     peers.find("ultralytics", release)
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:benchmark", "-p", "no:hypothesispytest", *options]
+    files = ["in_ultralytics.py", *(["in_anchor_based.py"] if release == peers.LATEST else [])]
+    options = ["-q", "--tb=short", "-pno:cacheprovider", *(["--slow"] if request.config.getoption("--slow") else [])]
     result = subprocess.run(
-        [*command, "-p", "no:cacheprovider", "--tb=short", f"tests/compat/hosted/{file}"],
+        [sys.executable, "-m", "pytest", *options, *(f"tests/compat/hosted/{file}" for file in files)],
         cwd=ROOT,
         env=os.environ | {"YOLO_CUDA_PEER_RELEASE": release},
         capture_output=True,
@@ -28,25 +32,6 @@ def run_hosted(file, release=peers.LATEST, *options):
     assert result.returncode == 0, result.stdout + result.stderr
     if " passed" not in result.stdout:
         pytest.skip(result.stdout)
-
-
-@pytest.mark.parametrize("release", [pytest.param(old, marks=pytest.mark.slow) for old in peers.RELEASES[:-1]])
-def test_older_ultralytics(release):
-    run_hosted("in_ultralytics.py", release)
-
-
-def test_ultralytics():
-    run_hosted("in_ultralytics.py")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("release", peers.RELEASES)
-def test_real_ultralytics_runs(release):
-    run_hosted("in_ultralytics.py", release, "--slow", "-m", "slow")
-
-
-def test_yolov5_and_pytorchyolo():
-    run_hosted("in_anchor_based.py")
 
 
 @pytest.fixture

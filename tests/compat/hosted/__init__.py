@@ -1,1 +1,1 @@
-"""Tests that import the YOLO packages. pytest does not collect these names: ../test_patch.py runs each file."""
+"""Tests that import the YOLO packages. pytest does not collect these names: ../test_patch.py runs them."""

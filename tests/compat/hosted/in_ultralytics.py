@@ -106,6 +106,17 @@ def test_on_a_gpu_only_the_first_step_syncs(model, quick_pretend_gpu):
     assert not counts.syncs
 
 
+def test_under_autocast(model):
+    def loss():
+        with torch.autocast("cpu", torch.bfloat16):
+            return training_step(model)[0]
+
+    expected = loss()
+    report = patch("ultralytics")
+    torch.testing.assert_close(loss(), expected, rtol=0.03, atol=0)
+    assert "for one use" not in str(report)
+
+
 class Flattening(nn.Module):
     def forward(self, x):
         return x.view(len(x), -1).view_as(x)
