@@ -90,7 +90,7 @@ class CandidateQueue {
     int count = 0;
     for (int head = 0; head < loss_.heads; ++head) {
       const Grid<Real> grid = loss_.grid[head];
-      const Window window = box.window[head];
+      const CellWindow window = box.window[head];
       for (int line = window.line; line < window.line + window.lines; ++line) {
         for (int column = window.column; column < window.column + window.columns; ++column) {
           push(count, box, grid.cell(line, column), grid.centre(line, column));
@@ -129,7 +129,7 @@ class CandidateQueue {
     Real overlaps[kCapacity], ranks[kCapacity];
     const int whole_vectors = ceil_div(count, kVector) * kVector;  // stale lanes cost less than a scalar tail
     YC_SIMD for (int at = 0; at < whole_vectors; ++at) {
-      const Alignment<Real> alignment = loss_.ranking(sides(predicted_, at), sides(truth_, at), logit_[at]);
+      const Alignment<Real> alignment = loss_.metric(sides(predicted_, at), sides(truth_, at), logit_[at]);
       overlaps[at] = alignment.overlap;
       ranks[at] = alignment.rank;
     }

@@ -102,7 +102,7 @@ YC_DEVICE RankKey rank_candidate(const Assigner<Real>& loss, const TrueBox<Real>
   for (; candidate >= box.window[head].lines * box.window[head].columns; ++head) {
     candidate -= box.window[head].lines * box.window[head].columns;
   }
-  const Window window = box.window[head];
+  const CellWindow window = box.window[head];
   const int line = window.line + candidate / window.columns, column = window.column + candidate % window.columns;
   const int cell = loss.grid[head].cell(line, column);
   const Alignment<Real> alignment = loss.align(box, cell, loss.grid[head].centre(line, column));

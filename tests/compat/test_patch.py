@@ -85,6 +85,15 @@ def test_scripts_and_traces_hold_the_original(torchvision):
         torch.jit.save(function, io.BytesIO())
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+def test_nothing_is_compared_inside_a_trace(torchvision):
+    def double(x):
+        assert "kept its nms, batched_nms, imported during a trace" in str(patch("torchvision"))
+        return 2 * x
+
+    assert "nms" not in str(torch.jit.trace(double, torch.ones(1), check_trace=False).graph)
+
+
 def test_wrong_input_gets_the_original_error(torchvision, capsys):
     patch("torchvision", verbose=False)
     with pytest.raises(RuntimeError, match="boxes should have 4 elements"):

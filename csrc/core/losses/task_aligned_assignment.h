@@ -30,7 +30,7 @@ YC_INLINE void insert_key(RankKey* list, int count, RankKey key, const ExchangeM
 }
 
 // A box's candidates on one head.
-struct Window {
+struct CellWindow {
   int line, column, lines, columns;
 };
 
@@ -41,7 +41,7 @@ struct TrueBox {
   Corners<Real> corners;
   int image, label, candidates;
   bool bad;
-  Window window[kMaxHeads];
+  CellWindow window[kMaxHeads];
   Bits best_rank, best_overlap;  // among its matches; values that are not negative order as their bits do
 };
 
@@ -51,7 +51,7 @@ struct Alignment {
 };
 
 template <class Real>
-struct Ranking {
+struct AlignmentMetric {
   Real alpha, beta;
 
   // max(CIoU, 0), and σ(logit)^α times its power β.
@@ -69,7 +69,7 @@ struct Assigner : TaskAligned<Real> {
   using Bits = typename TrueBox<Real>::Bits;
   static constexpr long long kContested = LLONG_MAX;
 
-  Ranking<Real> ranking;
+  AlignmentMetric<Real> metric;
   Real epsilon;
   float widen_below, widen_to;
   int topk, second_topk;  // the second is 0 where there is none
@@ -81,7 +81,7 @@ struct Assigner : TaskAligned<Real> {
 
   Assigner(const TaskAligned<Real>& loss, const TaskAlignedOptions& options)
       : TaskAligned<Real>(loss),
-        ranking{Real(options.alpha), Real(options.beta)},
+        metric{Real(options.alpha), Real(options.beta)},
         epsilon(Real(options.epsilon)),
         widen_below(float(options.widen_below)),
         widen_to(float(options.widen_to)),
@@ -116,7 +116,7 @@ struct Assigner : TaskAligned<Real> {
 
   YC_INLINE Alignment<Real> align(const TrueBox<Real>& box, int cell, Centre<Real> centre) const {
     const Real logit = this->scores.template get<Real>(box.image, box.label, cell);
-    return ranking(this->predicted(box.image, cell), centre.distances_to(box.corners), logit);
+    return metric(this->predicted(box.image, cell), centre.distances_to(box.corners), logit);
   }
 
   template <class ExchangeMax>

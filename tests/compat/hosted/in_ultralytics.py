@@ -232,13 +232,13 @@ def test_multi_gpu_workers_patch_themselves(release, loss_module, monkeypatch):
     assert hasattr(loss_module.v8DetectionLoss.loss, "__wrapped__")
 
 
-SLOW_MODELS = ["yolov3-tiny", "yolo26n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb"]
+SLOW_MODELS = ["yolov3-tiny", "yolo11n", "yolo26n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb"]
 SLOW_MODELS += ["yolo26n-seg", "yolo26n-pose", "yolo26n-obb"]
 
 
 @pytest.mark.parametrize(
     ("name", "epochs"),
-    [("yolo11n", 1), *(pytest.param(name, 2, marks=pytest.mark.slow) for name in ["yolo11n", *SLOW_MODELS])],
+    [("yolo11n", 2), *(pytest.param(name, 4, marks=pytest.mark.slow) for name in SLOW_MODELS)],
 )
 def test_real_runs_follow_the_unpatched_ones(release, real_data, tmp_path, monkeypatch, kernel_calls, name, epochs):
     if release == "8.3.0" and "26" in name:
@@ -246,7 +246,7 @@ def test_real_runs_follow_the_unpatched_ones(release, real_data, tmp_path, monke
     pytest.importorskip("pandas" if release == "8.3.0" else "polars")
     monkeypatch.setattr(np, "trapz", np.trapezoid, raising=False)  # 8.3.0 is older than numpy 2
     monkeypatch.chdir(tmp_path)
-    data = runs.write_dataset(real_data / "bccd", tmp_path / "data", runs.task_of(name), photos=4)
+    data = runs.write_dataset(real_data / "bccd", tmp_path / "data", runs.task_of(name))
     expected = runs.train(name, data, tmp_path / "runs", epochs)
     expected_results = runs.validate_and_predict(expected.checkpoint, data, tmp_path / "unpatched")
 
@@ -268,7 +268,7 @@ def test_real_runs_follow_the_unpatched_ones(release, real_data, tmp_path, monke
     assert any(results[1])
     assert any(len(boxes) for boxes in results[2])
     assert kernel_calls["select_rows"] or "26" in name
-    if epochs > 1:
+    if epochs > 2:
         exported = torch.jit.load(actual.yolo.export(format="torchscript", imgsz=64))
         assert "yolo_cuda::" not in str(exported.inlined_graph)
 

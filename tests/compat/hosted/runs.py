@@ -12,6 +12,7 @@ from PIL import Image
 
 NAMES = ["Platelets", "RBC", "WBC"]
 SIZE = 224  # enough cells that torch.topk fills up with the first ones, and not with any
+PHOTOS = 3  # one batch; 8.4.0 cannot train a segment model on batches of two
 TASKS = {"seg": "segment", "pose": "pose", "obb": "obb"}
 
 
@@ -31,10 +32,10 @@ def label_line(task, label, x1, y1, x2, y2):
     return " ".join(map(str, [label, *values[task]]))
 
 
-def write_dataset(bccd, folder, task, photos):
+def write_dataset(bccd, folder, task):
     for kind in ("images", "labels"):
         (folder / kind).mkdir(parents=True)
-    for annotation in sorted(bccd.glob("**/*.xml"))[:photos]:
+    for annotation in sorted(bccd.glob("**/*.xml"))[:PHOTOS]:
         shutil.copy(next(bccd.glob(f"**/{annotation.stem}.jpg")), folder / "images")
         lines = []
         for cell in ElementTree.parse(annotation).iter("object"):
@@ -60,7 +61,7 @@ def train(model, data, project, epochs):
     # In some releases, only the first run on a dataset draws random numbers before this.
     yolo.add_callback("on_train_start", lambda _: random.seed(0))
     yolo.add_callback("on_train_batch_end", record)
-    options = {"imgsz": SIZE, "batch": 2, "nbs": 2, "workers": 0, "device": "cpu", "amp": False, "plots": False}
+    options = {"imgsz": SIZE, "batch": PHOTOS, "nbs": 1, "workers": 0, "device": "cpu", "amp": False, "plots": False}
     # Adam's first steps would turn rounding errors in gradients of nearly zero into whole steps.
     yolo.train(data=data, project=project, epochs=epochs, optimizer="SGD", lr0=1e-4, warmup_epochs=0, **options)
     return SimpleNamespace(yolo=yolo, steps=torch.stack(steps), checkpoint=yolo.trainer.last)

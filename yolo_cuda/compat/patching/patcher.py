@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from yolo_cuda.compat.comparison import comparing
 from yolo_cuda.compat.patching import anchor_based, torchvision, ultralytics
 from yolo_cuda.compat.patching.import_hook import AfterImport
-from yolo_cuda.compat.patching.replacement import Differs, Piece, Replacement
+from yolo_cuda.compat.patching.replacement import Differs, Piece, Replacement, is_traced
 
 
 class _Target(NamedTuple):
@@ -106,6 +106,9 @@ class Patch:
         if name.startswith("utils.") and not anchor_based.is_in_yolov5_checkout(module):
             return False
         package, pieces = self._watched[name]
+        if is_traced():  # the comparisons would end up in the graph
+            self.kept.setdefault(package, []).append(f"its {', '.join(pieces)}, imported during a trace")
+            return True
         for label, piece in pieces.items():
             try:
                 with comparing():

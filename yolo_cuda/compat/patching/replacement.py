@@ -64,6 +64,10 @@ class FirstCallComparison:
         return verdict
 
 
+def is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or in_func_transform()
+
+
 def runs_on(value: Any) -> bool:
     """Whether `value` is a plain tensor on a device that this build has kernels for."""
     if type(value) is not Tensor or not (value.is_cpu or value.is_cuda):
@@ -93,8 +97,7 @@ class Replacement:
         @functools.wraps(original)
         def replaced(*args: Any, **kwargs: Any) -> Any:
             # Exported graphs must run without yolo_cuda, and compilers fuse the original's operations themselves.
-            is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or in_func_transform()
-            if is_traced or is_comparing.get() or not self._is_active:
+            if is_traced() or is_comparing.get() or not self._is_active:
                 return original(*args, **kwargs)
             refusal = None
             try:

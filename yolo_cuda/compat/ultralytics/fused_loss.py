@@ -22,7 +22,7 @@ SmallBoxes = Literal["second_stride", "first_stride", "unchanged"]
 Returns = Literal["dict", "tensor", "sum"]
 
 
-def as_dict(preds: Any, reg_max: int) -> Mapping[str, Any]:
+def _as_dict(preds: Any, reg_max: int) -> Mapping[str, Any]:
     """The training outputs as 8.4 gives them. 8.3 gives a `[B, 4*R+C, gh, gw]` tensor for each head."""
     if isinstance(preds, tuple):
         preds = preds[1]
@@ -35,13 +35,15 @@ def as_dict(preds: Any, reg_max: int) -> Mapping[str, Any]:
 
 @dataclass(frozen=True)
 class FusedLoss:
+    """The loss of one release, for heads of these strides."""
+
     strides: tuple[float, ...]  # the loss object's are on its device, and reading them would sync
     small_boxes: SmallBoxes
     returns: Returns
 
     def loss(self, criterion: Any, preds: Any, batch: Mapping[str, Any]) -> tuple[Tensor, Any]:
         """The weighted loss times the batch size, and its parts for the log."""
-        preds = as_dict(preds, criterion.reg_max)
+        preds = _as_dict(preds, criterion.reg_max)
         parts, _ = self._compute(criterion, preds, _target_rows(batch))
         loss = parts.sum() if self.returns == "sum" else parts
         return loss * preds["scores"].shape[0], self._logged(criterion, parts)
@@ -66,6 +68,7 @@ class FusedLoss:
     def _compute(self, criterion: Any, preds: Mapping[str, Any], targets: Tensor) -> tuple[Tensor, Tensor]:
         assigner, gains = criterion.assigner, criterion.hyp
         second_topk, widen_to = getattr(assigner, "topk2", assigner.topk), second_stride(self.strides)
+        widen_below = {"second_stride": widen_to, "first_stride": self.strides[0], "unchanged": 0.0}
         recipe = TaskAlignedRecipe(
             strides=self.strides,
             topk=assigner.topk,
@@ -73,9 +76,7 @@ class FusedLoss:
             alpha=float(assigner.alpha),
             beta=float(assigner.beta),
             epsilon=float(assigner.eps),
-            widen_below={"second_stride": widen_to, "first_stride": self.strides[0], "unchanged": 0.0}[
-                self.small_boxes
-            ],
+            widen_below=widen_below[self.small_boxes],
             widen_to=widen_to,
             box_weight=float(gains.box),
             cls_weight=float(gains.cls),
