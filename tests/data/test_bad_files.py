@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.data import samples
+from tests.data import samples, trees
 from tests.data.samples import TRUTH, photo, read_all, voc_text, write
+from tests.data.trees import cvat_text, labelme_text
 from yolo_cuda.data.dataset import Dataset
 from yolo_cuda.data.formats.parsing import MAX_LABEL_BYTES
 from yolo_cuda.utils.errors import InputError
@@ -26,6 +27,16 @@ def coco_with(**changes):
     content = samples.coco_content(TRUTH["train"])
     content["annotations"][1] |= changes
     return json.dumps(content)
+
+
+def cvat(root):
+    trees.cvat(root, TRUTH["train"])
+    return root
+
+
+def labelme(root):
+    trees.labelme(root, TRUTH["train"])
+    return root
 
 
 def case(layout, file, text, expected):
@@ -73,6 +84,10 @@ def case(layout, file, text, expected):
         case(samples.roboflow, "data.yaml", "path: gone\ntrain: x", "path is 'gone', but there is no such folder"),
         case(samples.coco_beside, JSON, "", "line 1: not valid JSON"),
         case(samples.coco_beside, JSON, coco_with().replace("a.jpg", r"a\n.jpg"), r"a\n.jpg: no such file"),
+        case(samples.coco, "annotations/instances_more.json", "```json", "line 1: not valid JSON"),
+        case(samples.plain, "annotations.xml", "", "line 1: not valid XML"),
+        case(cvat, "annotations.xml", cvat_text('<image name="a.jpg"><box/></image>'), "line 3: the <box> has no xtl"),
+        case(labelme, "a.json", labelme_text([("star", "cat", [])]), "shapes[0]: the shape_type 'star' is not known"),
         case(samples.darknet, "obj.data", "train train.txt", "line 1: expected `key = value`"),
     ],
 )
@@ -161,6 +176,8 @@ EDITS = st.tuples(st.floats(0, 1), st.integers(0, 12), st.sampled_from(TOKENS) |
         (samples.voc, "VOC2012/ImageSets/Main/train.txt"),
         (samples.coco_beside, JSON),
         (samples.lists, "train.txt"),
+        (cvat, "annotations.xml"),
+        (labelme, "a.json"),
     ],
 )
 def test_damaged_files_are_read_or_refused_in_a_line(layout, file, tmp_path):

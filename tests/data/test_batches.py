@@ -5,6 +5,7 @@ import yolo_cuda as yc
 from tests.data import trees
 from tests.data.samples import write
 from tests.data.trees import cats
+from tests.test_docs import run_python_blocks
 
 
 def test_batches_hold_every_photo_once_with_its_boxes(tmp_path):
@@ -30,3 +31,8 @@ def test_batches_pass_over_no_broken_photo_in_silence(tmp_path):
         yc.Dataset(tmp_path).batches("all")
     with pytest.warns(UserWarning, match=r"left out: .*p0\.jpg"):
         assert len(next(yc.Dataset(tmp_path).batches("all", size=32, skip_broken=True)).images) == 2
+
+
+def test_the_loop_in_the_manual(tmp_path):
+    trees.voc(tmp_path, cats(2))
+    assert run_python_blocks("docs/datasets.md", data=tmp_path)["optimizer"].state

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.data import trees
+from tests.data.samples import write
 from tests.data.trees import CAT, cats, sides, unique_photo
 from yolo_cuda.data.dataset import Dataset
 from yolo_cuda.data.seen import SeenPhotos
@@ -132,3 +133,13 @@ def test_relabelling_drops_the_boxes_of_unknown_classes(tmp_path):
     trees.yolo(tmp_path, {"a": [(1, 1, 9, 9, 0), (1, 1, 9, 9, 2)], "b": [(1, 1, 9, 9, 0)], "c": [(1, 1, 9, 9, 1)]})
     split = Dataset(tmp_path).read("all").relabelled([-1, 0, 1])
     assert (split.boxes["label"].tolist(), split.starts.tolist()) == ([1, 0], [0, 1, 1, 2])
+
+
+def test_photos_that_only_a_further_split_lists_are_named(tmp_path):
+    trees.voc(tmp_path, cats(4))
+    for name, stems in {"train": "p0 p1", "val": "p2", "trainval": "p0 p1 p2 p3"}.items():
+        write(tmp_path / f"ImageSets/Main/{name}.txt", stems.replace(" ", "\n"))
+    dataset = Dataset(tmp_path)
+    assert [len(side) for side in sides(dataset)] == [2, 1]
+    (message,) = dataset.messages(errors=False)
+    assert message.endswith("1 photo that only trainval lists, neither trained nor validated on: p3.jpg")

@@ -81,6 +81,16 @@ def test_several_paths_are_read_as_one(second, tmp_path):
     assert (train | val, len(train), len(val), dataset.problems) == (set(photos), 8, 2, [])
 
 
+def test_a_further_path_brings_back_what_a_list_leaves_out(tmp_path):
+    listed = trees.yaml(tmp_path, cats(1))
+    extra = unique_photo(tmp_path / "images/extra/a.jpg")
+    write(tmp_path / "labels/extra/a.txt", yolo_text(CAT))
+    write(tmp_path / "classes.txt", "\n".join(NAMES))
+    assert all_rows(Dataset(tmp_path)).keys() == listed.keys()
+    dataset = Dataset([tmp_path, extra.parent, tmp_path / "images"])
+    assert (all_rows(dataset).keys(), dataset.messages(errors=False)) == ({*listed, extra}, [])
+
+
 def test_paths_that_are_named_as_splits_are_splits(tmp_path):
     samples.roboflow(tmp_path)
     dataset = Dataset([tmp_path / "train/images", tmp_path / "valid"])
@@ -106,10 +116,12 @@ def test_a_stray_file_changes_only_its_own_photo(tmp_path):
     first, second, third = trees.yolo_beside(tmp_path, cats(3))
     write(first.with_suffix(".xml"), voc_text([(1, 1, 9, 9, 1)]))
     write(tmp_path / "blurred.txt", second.name)
+    write(tmp_path / "instances_old.json", json.dumps(samples.coco_content({"gone": CAT})))
     write(tmp_path / "config.yaml", "train: [")
     write(tmp_path / "cfg/coco.data", "classes = 80\ntrain = /gone/train.txt")
     dataset, cat = Dataset(tmp_path), [(8, 4, 24, 20, "cat")]
     assert all_rows(dataset) == {first: [(1, 1, 9, 9, "dog")], second: cat, third: cat}
+    assert dataset.messages(errors=True) == []
     assert f"other labels such as {first.with_suffix('.xml')} are used in place of those in p0.txt" in str(
         dataset.problems
     )

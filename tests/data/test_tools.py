@@ -60,6 +60,26 @@ def test_where_two_readings_fit_both_are_named_and_either_can_be_chosen(tmp_path
         Dataset(tmp_path, yolo_rows="keypoints")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 .5 .5 .2 .4 .87 .93",
+        "0 .5 .5 .2 .4 .87 .93 .5",
+        "0 .5 .5 .5 .5 .4 .4 .6 .4 .5 .5 .4 .6 .6 .6 .3 .5 .7 .45\n1 .5 .5 .5 .4 .4 .45 .6 .45 .3 .6",
+    ],
+)
+def test_further_columns_are_not_taken_for_a_polygon(text, tmp_path):
+    with pytest.raises(InputError, match="fit both"):
+        boxes_of(one_photo(tmp_path, text))
+
+
+def test_a_list_may_name_other_files_than_photos(tmp_path):
+    trees.yaml(tmp_path, cats(1))
+    write(tmp_path / "train.txt", "./images/p0.jpg\n./images/Thumbs.db")
+    assert len(boxes_of(tmp_path)) == 1
+    assert read_all(tmp_path)[0].messages(errors=False)[0].endswith("so not used: './images/Thumbs.db'")
+
+
 def test_the_whole_dataset_decides_what_one_split_holds(tmp_path):
     for split, text in (("train", "0 .5 .5 .5 .5 -1 -1 -1 -1"), ("val", FITS_BOTH)):
         one_photo(tmp_path / split, text)

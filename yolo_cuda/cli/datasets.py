@@ -59,6 +59,5 @@ def convert(
     """Write datasets of any formats as one dataset, with copies of the photos."""
     from yolo_cuda.engine.conversion.convert import convert
 
-    splits, names = convert(data, to.lower(), out, yolo_rows, skip_broken)
-    print_counts("read", splits, names)
+    print_counts("written", convert(data, to.lower(), out, yolo_rows, skip_broken))
     print(f"saved {plain(out)}")

@@ -31,7 +31,7 @@ def print_survey(survey: "Survey") -> None:
         print(f"samples with their boxes: {', '.join(map(plain, survey.pictures))}")
 
 
-def print_counts(title: str, splits: "Sequence[Split]", names: Sequence[str]) -> None:
+def print_counts(title: str, splits: "Sequence[Split]", names: Sequence[str] = ()) -> None:
     import numpy as np
 
     counts = [np.bincount(split.boxes["label"], minlength=len(names)) for split in splits]

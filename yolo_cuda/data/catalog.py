@@ -127,9 +127,8 @@ def _require_names(classes: dict[Source, list[str]]) -> None:
         if numbered and goes_by_number(classes[numbered], names):
             cause = f"its {numbered.format} labels have class numbers but no names"
             other = f"the classes of the {source.format} labels in {source.path}, such as {names[0]!r}"
-            raise InputError(
-                f"{numbered.path}: {cause}, so they cannot be merged with {other}; name them in a classes.txt"
-            )
+            advice = "name them in a classes.txt or data.yaml"
+            raise InputError(f"{numbered.path}: {cause}, so they cannot be merged with {other}; {advice}")
 
 
 def _merge(source: Source, names: list[str], merged: list[str], problems: list[Problem]) -> list[str]:

@@ -10,7 +10,7 @@ from yolo_cuda.data.catalog import Catalog
 from yolo_cuda.data.division import Division, assign_roles
 from yolo_cuda.data.formats.splits import split_of
 from yolo_cuda.data.identity import origin_id
-from yolo_cuda.data.records import Problem, counted, warning
+from yolo_cuda.data.records import Problem, counted, listed, warning
 from yolo_cuda.data.scan import Advance, Scanner
 from yolo_cuda.data.seen import SeenPhotos
 from yolo_cuda.data.split import Split
@@ -105,13 +105,17 @@ class Dataset:
         """
         if name == "val":
             return self.scanner.checked(self.validation_name, self.division.val(seen))
-        pooled = {part.split for part in self.roles.pool}
+        if name != "train":
+            raise InputError(f"training uses the splits 'train' and 'val', got {name!r}")
         if not self.catalog.records(self.roles.pool):
+            pooled = {part.split for part in self.roles.pool}
             others = ", ".join(split for split in self.splits if split not in pooled)
             raise InputError(f"{self}: there is no split to train on" + (f", only {others}" if others else ""))
-        for source, split in self.catalog.parts:
-            if split not in {*pooled, "trainval", "val", "test"}:
-                self.problems.append(warning(f"{source.path}: the split {split} is neither trained nor validated on"))
+        for part, records in self.division.unused().items():
+            cause = f"{counted(len(records), 'photo')} that only {part.split} lists, neither trained nor validated on"
+            self.problems.append(
+                warning(f"{part.source.path}: {cause}: {listed([each.photo.name for each in records])}")
+            )
         return self.scanner.checked(name, self.division.train(seen))
 
     def batches(

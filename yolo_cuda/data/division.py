@@ -82,6 +82,18 @@ class Division:
             own = self._unseen(own, seen)
         return own + [record for record in self._catalog.records(self._roles.divided) if record.photo in held]
 
+    def unused(self) -> dict[Part, list[Record]]:
+        """The photos that only further splits list, such as a `trainval` beside `train`."""
+        roles, unused = self._roles, {}
+        for source in self._catalog.sources:
+            parts = [Part(source, split) for split in source.splits]
+            if further := [part for part in parts if part.split not in ("val", "test") and part not in roles.pool]:
+                known = {record.photo for record in self._catalog.records(set(parts) - set(further))}
+                for part in further:
+                    unused[part] = [record for record in self._catalog.records([part]) if record.photo not in known]
+                    known.update(record.photo for record in unused[part])
+        return {part: records for part, records in unused.items() if records}
+
     def held_out(self, seen: SeenPhotos | None) -> set[Path]:
         if seen not in self._held_out:
             self._held_out[seen] = self._hold_out(seen) if self._roles.divided else set()

@@ -1,7 +1,7 @@
 """Decodes every photo once and compares it with its labels, so that nothing breaks in the middle of a run."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +14,12 @@ from yolo_cuda.data.records import BOX, Problem, Record, warning
 from yolo_cuda.data.split import Split
 from yolo_cuda.media.photos import PhotoInfo, photo_info
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.threads import usable_cores
+from yolo_cuda.utils.threads import run_ahead, usable_cores
 
 Advance = Callable[[str, int, int], None]
 
 MAX_PHOTO_BYTES = 2 << 30
+_SHOWN_PATH = 500  # characters; a damaged list may give any text as a path
 _CHUNK = 16  # photos in one job: a job for each would cost a tenth of a small photo's time
 
 
@@ -87,9 +88,9 @@ class Scanner:
                 self._read_photo(path, decode)
             return start
 
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            for done in pool.map(read_chunk, range(0, len(paths), _CHUNK)):
-                self._advance(name, done, len(paths))
+        jobs, workers = (partial(read_chunk, start) for start in range(0, len(paths), _CHUNK)), usable_cores()
+        for done in run_ahead(jobs, workers, depth=2 * workers):
+            self._advance(name, done, len(paths))
 
     def _read_photo(self, path: Path, decode: bool) -> None:
         content = ascii(path).encode()  # stands in for a file that cannot be read, which is nobody's twin
@@ -98,7 +99,8 @@ class Scanner:
             if decode:
                 self._infos[path] = photo_info(path, decode=True, content=content)
         except InputError as error:
-            self._infos[path] = InputError(str(error))  # without the traceback, which holds the photo's bytes
+            # A new error, since this one's traceback holds the photo's bytes.
+            self._infos[path] = InputError(str(error).replace(str(path), str(path)[:_SHOWN_PATH]))
         except OSError as error:
-            self._infos[path] = InputError(f"{str(path)[:500]}: {error.strerror}")
+            self._infos[path] = InputError(f"{str(path)[:_SHOWN_PATH]}: {error.strerror}")
         self._ids[path] = content_id(content)

@@ -53,7 +53,9 @@ def _whole(photos: Split) -> tuple[Split, str]:
 
 def _held_out(dataset: Dataset) -> tuple[Split, str]:
     which = "val and those" if dataset.roles.val else "those"
-    return dataset.read_for_training("val"), f"{which} that train holds out of {_names(dataset.roles.divided)}"
+    return dataset.read_for_training(
+        "val"
+    ), f"{which} that train holds out of the split {_names(dataset.roles.divided)}"
 
 
 def _parts_for_strangers(dataset: Dataset) -> list[Part]:
@@ -81,7 +83,7 @@ def _unseen(dataset: Dataset, seen: SeenPhotos) -> tuple[Split, str] | None:
     if not have_boxes(unseen):
         return _held_out(dataset) if roles.divided else None
     photos = dataset.scanner.checked(dataset.validation_name, unseen)
-    return photos, f"all of {_names(parts)} but the {passed_over:,} that the model trained on or that are their copies"
+    return photos, f"the split {_names(parts)} without {passed_over:,} training photos or copies of them"
 
 
 def _read(dataset: Dataset, parts: list[Part]) -> Split:

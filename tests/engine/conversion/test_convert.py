@@ -80,7 +80,7 @@ def test_crowds_and_difficult_objects_survive_where_the_format_can_mark_them(tmp
     assert len(COCO(tmp_path / "coco/annotations/instances_default.json").anns) == 3
     convert(path, "yolo", tmp_path / "yolo")
     assert Dataset(tmp_path / "yolo").read("all").boxes["label"].tolist() == [1, 2]
-    assert "YOLO cannot mark boxes as crowd, so 1 are left out" in capsys.readouterr().err
+    assert "YOLO cannot mark boxes as crowd, so they are left out (1)" in capsys.readouterr().err
 
 
 def test_nothing_is_replaced_and_nothing_is_left_half_written(tmp_path):

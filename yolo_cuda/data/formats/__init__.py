@@ -1,7 +1,8 @@
 """Finds the datasets under some paths, each in its own format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from yolo_cuda.data.formats.coco import find_coco, open_coco
@@ -39,20 +40,26 @@ def find_sources(paths: Sequence[Path], yolo_rows: str | None, problems: list[Pr
             path = path.resolve()
         search.claims.begin(path)
         search.default_split = _split_in_name(path) if len(paths) > 1 else UNSPLIT
-        offers = search.claims.offers
         if path.is_dir():
-            trees.append(Tree(path, search))
-            for find in _FINDERS:
-                find(trees[-1])
+            trees.append(_search(Tree(path, search), _FINDERS))
         else:
             _open_file(path, search)
-        if search.claims.offers == offers:
-            remarks = [*problems, *(note_leftovers(trees[-1]) if path.is_dir() else ())]
-            raise InputError(f"{path}: found no photos with {_KINDS}" + (f" ({remarks[0].message})" if remarks else ""))
-    search.claims.settle_background()
+        problems += search.claims.end()
+    search.claims.settle()
     problems += search.claims.warnings()
     problems += (problem for tree in trees for problem in note_leftovers(tree))
     return search.claims.sources
+
+
+def _search(tree: Tree, finders: Sequence[Callable[[Tree], None]]) -> Tree:
+    claims = tree.search.claims
+    known = len(claims.sources)
+    for find in finders:
+        find(tree)
+    if len(claims.sources) == known and not any(map(claims.has, tree.photos)):
+        remark = next(chain(tree.search.problems[-1:], note_leftovers(tree)), None)
+        raise InputError(f"{tree.root}: found no photos with {_KINDS}" + (f" ({remark.message})" if remark else ""))
+    return tree
 
 
 def _split_in_name(path: Path) -> str:
@@ -70,7 +77,9 @@ def _open_file(path: Path, search: Search) -> None:
     elif suffix == ".json":
         search.claims.add(open_coco(path, {split: path}, search.folders))
     elif suffix == ".xml":
-        search.claims.add(open_cvat(path, split, search))
+        if not (source := open_cvat(path, split, search)).splits:
+            raise InputError(f"{path}: it names no photos")
+        search.claims.add(source)
     elif suffix in (".txt", ".list", ".lst"):
         source = open_lists(path, {path: split}, search)
         name_classes(source, names_files_around(path.parent))
@@ -84,11 +93,11 @@ def _open_settings_file(path: Path, search: Search) -> None:
     if not source.splits:
         tree = Tree(path.parent, search)
         tree.yaml_names[path.parent] = source.names or []
-        find_yolo(tree)
+        _search(tree, [find_yolo])
         return
     search.claims.add(source)
     # Its folder is searched only if the photos lie right there: it may as well be a project's or a home folder.
     if photo := next((record.photo for record in source.all_listed()), None):
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             if path.parent.resolve() in photo.parent.resolve().parents[:2]:
                 leave_out_unlisted(source, Tree(path.parent, search))

@@ -69,13 +69,13 @@ def _is_for_another_task(path: Path, tree: Tree) -> bool:
 
 def _looks_like_coco(path: Path, tree: Tree) -> bool:
     """Label Studio's notes.json has categories and no more. Under a telling name, a failed export counts too."""
-    is_telling = "annotations" in path.name or split_of(path.stem) is not None
+    is_telling = bool(re.search("annotations|instances", path.name) or split_of(path.stem))
     if tree.has_photo_for(path) and not is_telling:
         return False
     start = head(path).lstrip()
     keys = set(re.findall(rb'"(images|annotations|categories)"\s*:\s*\[', start))
     if not start.startswith(b"{"):
-        return is_telling and not start and path.is_file()
+        return is_telling and not start.startswith(b"[") and path.is_file()  # a list is another tool's format
     return len(keys) > 1 or (bool(keys) and (is_telling or path.stat().st_size > HEAD_BYTES))
 
 

@@ -34,7 +34,9 @@ class _Frame(NamedTuple):
 
 
 def find_cvat(tree: Tree) -> None:
-    xmls = [xml for xml in tree.search.claims.unaccounted(tree.files(".xml")) if top_tag(xml) == "annotations"]
+    """An `annotations.xml` without any tag is a failed export."""
+    xmls = tree.search.claims.unaccounted(tree.files(".xml"))
+    xmls = [xml for xml in xmls if (top_tag(xml) or xml.stem) == "annotations"]
     for xml, split in tree.splits_of_files(xmls).items():
         if (source := open_cvat(xml, split, tree.search)).splits:
             tree.search.claims.account_for(xml)

@@ -24,7 +24,8 @@ def note_leftovers(tree: Tree) -> Iterator[Problem]:
         unknown = []
         for file in group:
             if _is_known_format(file, tree):
-                yield warning(f"{file}: there is no photo for it")
+                namesake = ", only one of its name whose labels are looked for elsewhere" * tree.has_photo_for(file)
+                yield warning(f"{file}: there is no photo for it{namesake}")
             elif tree.has_photo_for(file) or _is_other_format(file):
                 unknown.append(file.name)
         if unknown:

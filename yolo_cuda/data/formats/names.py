@@ -24,9 +24,13 @@ def is_names_or_readme(name: str) -> bool:
 def names_files_around(folder: Path) -> list[Path]:
     """Those in a folder or, if it is only a dataset's `images` or `train`, in the nearest above it that has any."""
     found = sorted(file for file in folder.iterdir() if is_names_file(file.name))
-    if not found and _is_part(folder.absolute()):
+    if not found and _is_inside_dataset(folder):
         return names_files_around(folder.parent if folder.name else folder.absolute().parent)
     return found
+
+
+def _is_inside_dataset(folder: Path) -> bool:
+    return _is_part(folder.absolute()) or folder.absolute().parent.name == "images"
 
 
 def _is_part(folder: Path) -> bool:
@@ -60,7 +64,7 @@ class NamesFiles:
             while scope != tree.home_of(scope) and _is_part(scope):
                 scope = scope.parent
             self._files.setdefault(scope, []).append(file)
-        if not self._files and _is_part(tree.root.absolute()) and (files := names_files_around(tree.root)):
+        if not self._files and _is_inside_dataset(tree.root) and (files := names_files_around(tree.root)):
             self._files[tree.root] = files
         # Such as cfg/obj.names, which has no labels of its own to speak for.
         self._spare = tuple(scope for scope in self._files if not tree.has_photos_below(tree.home_of(scope)))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -39,9 +40,7 @@ def find_yolo(tree: Tree) -> None:
         else:
             unlabelled[folder] = records
     # Where labels lie beside their photos and nothing else is known, any photo below the path belongs to them.
-    takes_all = not claims.sources and not any(
-        _has_labels_folder(folder) for each in groups.values() for folder in each
-    )
+    takes_all = not claims.sources and not any(map(_has_labels_folder, chain(*groups.values())))
     for folder, records in unlabelled.items():
         if (scopes := names.scopes_for(folder)) in groups and (takes_all or _has_labels_folder(folder)):
             groups[scopes][folder] = records

@@ -84,10 +84,13 @@ def _are_polygons(rows: list[_Row]) -> bool:
     lengths = {len(row.values) for row in rows}
     is_ragged = max(lengths) - min(lengths) > 1  # keypoints are always as many, though a track id may be missing
     in_range = _mostly(_is_in_range, rows) if is_ragged else all(_is_in_range(row.values) for row in rows)
+    has_boxes = _mostly(_starts_with_box, rows)
     if in_range and (is_ragged or all(_is_parallelogram(row.values) for row in rows)):
-        return True
-    polygon_fits = in_range and _mostly(_is_outline, rows)
-    box_fits = _mostly(_starts_with_box, rows) and (not polygon_fits or _mostly(_has_keypoints, rows))
+        polygon_fits = True
+        box_fits = is_ragged and has_boxes and _mostly(_has_keypoints, rows) and not _mostly(_is_outline, rows)
+    else:
+        polygon_fits = in_range and _mostly(_is_outline, rows)
+        box_fits = has_boxes and (not polygon_fits or _mostly(_has_keypoints, rows))
     if polygon_fits == box_fits:
         readings = "a box followed by keypoints or other values", "a polygon"
         cause = "fit both {} and {}" if box_fits else "fit neither {} nor {}"
@@ -114,7 +117,7 @@ def _is_in_range(values: list[float]) -> bool:
 
 
 def _has_keypoints(values: list[float]) -> bool:
-    """Whether the values after the box are points in it, each perhaps with a visibility. Two may be anything."""
+    """Whether the values after the box are points in it, each perhaps with a visibility. Three may be anything."""
     x1, y1, x2, y2 = around_centre(*values[:4])
 
     def are_inside(points: Iterable[tuple[float, float]]) -> bool:
@@ -122,7 +125,7 @@ def _has_keypoints(values: list[float]) -> bool:
         return sum(inside) >= _MOST * len(inside)
 
     steps = [step for step in (2, 3) if (len(values) - 4) % step <= 1]
-    return len(values) == 6 or any(are_inside(zip(values[4::step], values[5::step], strict=False)) for step in steps)
+    return len(values) < 8 or any(are_inside(zip(values[4::step], values[5::step], strict=False)) for step in steps)
 
 
 def _points(values: list[float]) -> np.ndarray:

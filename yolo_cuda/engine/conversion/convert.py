@@ -21,7 +21,7 @@ FORMATS = ("yolo", "voc", "coco")
 
 def convert(
     data: Paths, to: str, out: Path, yolo_rows: str | None = None, skip_broken: bool = False
-) -> tuple[list[Split], list[str]]:
+) -> list[Split]:
     """Writes datasets as one. The folder appears only once it is whole.
 
     Args:
@@ -32,7 +32,7 @@ def convert(
         skip_broken: Names and leaves out broken photos, instead of raising `InputError`.
 
     Returns:
-        The splits as they were written, with the paths of the original photos, and the classes.
+        The splits as they were written, with the paths of the original photos.
     """
     if to not in FORMATS:
         raise InputError(f"--to must be one of {', '.join(FORMATS)}, got {to!r}")
@@ -64,7 +64,7 @@ def convert(
         out.mkdir(exist_ok=True)
         for entry in list(folder.iterdir()):
             entry.rename(out / entry.name)
-    return splits, dataset.names
+    return splits
 
 
 def _arrange(dataset: Dataset) -> dict[str, list[Record]]:
@@ -80,13 +80,10 @@ def _arrange(dataset: Dataset) -> dict[str, list[Record]]:
                 val.append(record)
             elif part.split == "train" or record.photo not in in_val:
                 train.append(record)
-    written = {record.photo for record in (*train, *val, *test)}
-    for part in catalog.parts:
-        if rest := {record.photo: record for record in catalog.records([part]) if record.photo not in written}:
-            cause = f"{counted(len(rest), 'photo')} that only {part.split} lists, and that training does not use"
-            dataset.problems.append(warning(f"{part.source.path}: test gets {cause}"))
-            test += rest.values()
-            written |= rest.keys()
+    for part, records in dataset.division.unused().items():
+        cause = f"{counted(len(records), 'photo')} that only {part.split} lists, and that training does not use"
+        dataset.problems.append(warning(f"{part.source.path}: test gets {cause}"))
+        test += records
     is_unsplit = not (val or test or any(part.split in ("train", "trainval") for part in pool))
     return {UNSPLIT if is_unsplit else "train": train, "val": val, "test": test}
 
@@ -94,4 +91,6 @@ def _arrange(dataset: Dataset) -> dict[str, list[Record]]:
 def _note_lost_marks(dataset: Dataset, splits: list[Split]) -> None:
     for mark, outcome in (("crowd", "left out"), ("difficult", "written as ordinary boxes")):
         if lost := sum(int(split.boxes[mark].sum()) for split in splits):
-            dataset.problems.append(warning(f"{dataset}: YOLO cannot mark boxes as {mark}, so {lost:,} are {outcome}"))
+            dataset.problems.append(
+                warning(f"{dataset}: YOLO cannot mark boxes as {mark}, so they are {outcome} ({lost:,})")
+            )

@@ -65,7 +65,7 @@ def check_dataset(data: Paths, out: Path, yolo_rows: str | None = None) -> Surve
         if not dataset.messages(errors=True):  # else mending those may well bring the boxes back
             dataset.require_boxes(*for_training)
     for split in splits:
-        if split.name == "test":
+        if split.name == "test" and len(splits) > 1:
             for other in for_training:
                 dataset.note_overlap(other, split)
         if not len(split.boxes):
