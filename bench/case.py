@@ -1,7 +1,8 @@
 """What a benchmark is made of."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from inspect import signature
 from typing import Any
 
 import torch
@@ -43,6 +44,14 @@ class Case:
     @property
     def label(self):
         return " ".join(f"{key}={str(value).removeprefix('torch.')}" for key, value in self.shape.items())
+
+    def shrunk(self):
+        """At a size that takes no time, and without compiling."""
+        small = {"batch": 2, "size": 96} | ({"model": "tiny"} if self.shape.get("model") == "yolov3" else {})
+        shape = self.shape | {
+            key: small[key] for key in small.keys() & {*self.shape, *signature(self.build).parameters}
+        }
+        return replace(self, shape=shape, contenders=tuple(name for name in self.contenders if name != COMPILED))
 
 
 def rotation(make, most=8):

@@ -1,19 +1,12 @@
 import pytest
 
+import tests.fixtures.runtimes  # noqa: F401 (turns off the runtimes' telemetry)
 from bench import report
 
 
 def pytest_addoption(parser):
     parser.addoption("--wide", action="store_true", help="also time the sweep over sizes, classes, layouts and types")
-
-
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--wide", False):
-        items[:] = [item for item in items if not item.get_closest_marker("wide")]
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "wide: a benchmark that runs only with --wide")
+    parser.addoption("--smoke", action="store_true", help="run one tiny case of each operation once, to try the code")
 
 
 @pytest.hookimpl(trylast=True)

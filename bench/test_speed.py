@@ -17,6 +17,7 @@ from yolo_cuda.cli.malloc import keeping_freed_memory
 
 # Elsewhere a CPU's resident memory says more about the allocator than about the operation.
 MEMORY_ON_CPU = ("v8DetectionLoss", "nms_rotated", "ultralytics rotated NMS", "ultralytics training step")
+CPU_ONLY = ("int8 export", "JPEG decoding")
 
 _current = {}
 
@@ -59,21 +60,31 @@ def replay_seconds(function, inputs):
     return statistics.median(times)
 
 
-@pytest.mark.parametrize(
-    ("case", "name"),
-    [
-        pytest.param(case, name, id=f"{case.operation}-{case.label}-{name}", marks=[pytest.mark.wide] * case.wide)
-        for module in pkgutil.iter_modules(cases.__path__, "bench.cases.")
-        for case in importlib.import_module(module.name).cases()
+def pytest_generate_tests(metafunc):
+    modules = pkgutil.iter_modules(cases.__path__, "bench.cases.")
+    chosen = [case for module in modules for case in importlib.import_module(module.name).cases()]
+    if metafunc.config.getoption("--smoke"):
+        chosen = list({case.operation: case.shrunk() for case in reversed(chosen)}.values())
+    elif not metafunc.config.getoption("--wide"):
+        chosen = [case for case in chosen if not case.wide]
+    runs = [
+        pytest.param(case, name, id=f"{case.operation}-{case.label}-{name}")
+        for case in chosen
+        if not (ON_GPU and case.operation in CPU_ONLY)
         for name in case.contenders
-    ],
-)
-def test_speed(benchmark, case, name, work):
+    ]
+    metafunc.parametrize(("case", "name"), runs)
+
+
+def test_speed(benchmark, case, name, work, pytestconfig):
+    is_smoke = pytestconfig.getoption("--smoke")
     function, turns = work.contenders[name](), itertools.cycle(work.inputs)
     benchmark.group = f"{case.operation} {case.label}"
     info = {"operation": case.operation, "shape": case.label, "contender": name}
     benchmark.extra_info.update(info, moved_bytes=work.moved_bytes, images=work.images)
     if work.times_itself:
+        if is_smoke:
+            pytest.skip("a whole run cannot be shrunk")
         benchmark.extra_info["seconds"] = benchmark.pedantic(function)
         return
 
@@ -90,13 +101,13 @@ def test_speed(benchmark, case, name, work):
 
     started = time.perf_counter()
     call()
-    rounds = max(8 if work.images else 3, min(2000, int(0.4 / (time.perf_counter() - started))))
+    rounds = 1 if is_smoke else max(8 if work.images else 3, min(2000, int(0.4 / (time.perf_counter() - started))))
     benchmark.pedantic(call, rounds=rounds, warmup_rounds=rounds // 4)
     if ON_GPU or case.operation in MEMORY_ON_CPU:
         benchmark.extra_info.update(peak_bytes=peak_bytes(call))
-    if work.trains and name != COMPILED:  # a compiled graph refuses the hooks that count
+    if case.operation.endswith("training step") and name != COMPILED:  # a compiled graph refuses the hooks that count
         benchmark.extra_info.update(saved_bytes=saved_bytes(call))
     if ON_GPU:
         benchmark.extra_info.update(gpu=torch.cuda.get_device_name())
-        if name in work.capturable:
+        if name in work.capturable and not is_smoke:
             benchmark.extra_info["device_seconds"] = replay_seconds(function, work.inputs)

@@ -11,7 +11,8 @@ namespace {
 
 // Each thread prepares one of the block's channels, then all fetch their own pack's.
 template <class Real, int kSize>
-YC_DEVICE void load_affine(const Tiling& tiling, const Normalisation<Real>& norm, Affine<Real> (&affine)[kSize]) {
+YC_DEVICE void load_affine(const ChannelTiling& tiling, const Normalisation<Real>& norm,
+                           Affine<Real> (&affine)[kSize]) {
   auto& staged = shared<Affine<Real>[kSize][kWarp]>();
   const int pack = tiling.pack_in_block(), own = tiling.row_in_block();
   if (own < kSize) staged[own][pack] = norm[at_most(tiling.first_channel(kSize) + own, tiling.channels - 1)];
@@ -22,7 +23,7 @@ YC_DEVICE void load_affine(const Tiling& tiling, const Normalisation<Real>& norm
 
 template <class T, class P, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kThreads, 2)
-    sum_moments(const Tiling tiling, const Reduction<Moments<Real>> reduction, const StatisticsOutput output) {
+    sum_moments(const ChannelTiling tiling, const Reduction<Moments<Real>> reduction, const StatisticsOutput output) {
   const T* input = static_cast<const T*>(output.input.data);
   const int channel = tiling.first_channel(P::kSize);
   Moments<Real> moments[P::kSize] = {};
@@ -50,8 +51,9 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 template <class T, class P, class Function, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kThreads, 2)
-    sum_gradients(const Tiling tiling, const Reduction<GradientSums<Real>> reduction, const GradientOutput<Real> output,
-                  const Function activation, const T* input, const ChannelSlice upstream) {
+    sum_gradients(const ChannelTiling tiling, const Reduction<GradientSums<Real>> reduction,
+                  const GradientOutput<Real> output, const Function activation, const T* input,
+                  const ChannelSlice upstream) {
   GradientSums<Real> sums[P::kSize] = {};
   Affine<Real> affine[P::kSize];
   load_affine(tiling, output.norm, affine);
@@ -71,7 +73,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 // Counts the batch too: the launch before this one reads the count in several blocks.
 template <class T, class P, class Function, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kThreads, 2)
-    write_output(const Tiling tiling, const Normalisation<Real> norm, const Function activation, const T* input,
+    write_output(const ChannelTiling tiling, const Normalisation<Real> norm, const Function activation, const T* input,
                  const ChannelSlice residual, T* output, int64_t* batches_tracked) {
   if (batches_tracked && blockIdx.x == 0 && blockIdx.y == 0 && thread_index() == 0) ++*batches_tracked;
   Affine<Real> affine[P::kSize];
@@ -89,7 +91,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 template <class T, class P, class Function, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kThreads, 2)
-    write_input_gradient(const Tiling tiling, const GradientOutput<Real> sums, const Function activation,
+    write_input_gradient(const ChannelTiling tiling, const GradientOutput<Real> sums, const Function activation,
                          const T* input, const ChannelSlice upstream, T* input_grad) {
   const int channel = tiling.first_channel(P::kSize);
   Affine<Real> affine[P::kSize];
@@ -125,7 +127,7 @@ void visit_packs(const Tensor& input, ChannelSlice slice, Buffer output, const V
 template <class T, class P>
 void launch_output(const Gpu& gpu, const NormActCall& call, int64_t* batches_tracked) {
   const Normalisation<RealOf<T>> norm(call.norm);
-  const Tiling tiling(norm.matrix, P::kSize, kMapping);
+  const ChannelTiling tiling(norm.matrix, P::kSize, kMapping);
   visit_activation<RealOf<T>>(call.norm.activation, [&](auto activation) {
     launch(gpu, write_output<T, P, decltype(activation)>, tiling.grid, kThreads, tiling, norm, activation,
            static_cast<const T*>(call.norm.input.data), call.residual, call.output.as<T>(), batches_tracked);
@@ -139,7 +141,7 @@ void batch_norm_act(const Gpu& gpu, const BatchNormActCall& call) {
     using T = decltype(type);
     using P = decltype(pack);
     const StatisticsOutput output(call);
-    const Tiling tiling(output.matrix, P::kSize, kReducing);
+    const ChannelTiling tiling(output.matrix, P::kSize, kReducing);
     Reduction<Moments<RealOf<T>>> reduction = {nullptr, Tickets(gpu, tiling.grid.x)};
     Workspace().reserve(reduction.of_blocks, int64_t{tiling.grid.y} * tiling.channels).allocate(gpu);
     launch(gpu, sum_moments<T, P>, tiling.grid, kThreads, tiling, reduction, output);
@@ -158,7 +160,7 @@ void norm_act_backward(const Gpu& gpu, const NormActGradientCall& call) {
     using P = decltype(pack);
     using Real = RealOf<T>;
     const Matrix matrix(call.norm.input);
-    const Tiling reducing(matrix, P::kSize, kReducing), mapping(matrix, P::kSize, kMapping);
+    const ChannelTiling reducing(matrix, P::kSize, kReducing), mapping(matrix, P::kSize, kMapping);
     Reduction<GradientSums<Real>> reduction = {nullptr, Tickets(gpu, reducing.grid.x)};
     Correction<Real>* corrections;
     Workspace()

@@ -18,12 +18,12 @@ struct GridLimits {
 constexpr GridLimits kReducing = {8, 264}, kMapping = {32, 2112};
 
 // How the threads of a launch cover the matrix.
-struct Tiling {
+struct ChannelTiling {
   int64_t rows;
   int channels, width_shift = 0;  // a block is 2^width_shift packs wide
   dim3 grid;
 
-  Tiling(Matrix matrix, int pack_size, GridLimits limits) : rows(matrix.rows), channels(matrix.channels) {
+  ChannelTiling(Matrix matrix, int pack_size, GridLimits limits) : rows(matrix.rows), channels(matrix.channels) {
     const int packs = channels / pack_size;
     while (block_width() < at_most(packs, pack_size == 1 ? kWarp : limits.block_width)) ++width_shift;
     grid.x = ceil_div(packs, block_width());
@@ -71,7 +71,7 @@ struct Reduction {
   Tickets tickets;
 
   template <int kSize, class Output>
-  YC_DEVICE void finish(const Tiling& tiling, const Partial (&partials)[kSize], const Output& output) const {
+  YC_DEVICE void finish(const ChannelTiling& tiling, const Partial (&partials)[kSize], const Output& output) const {
     auto& staged = shared<Partial[kSize][kThreads + 1]>();  // padded against bank conflicts
 #pragma unroll
     for (int own = 0; own < kSize; ++own) staged[own][thread_index()] = partials[own];

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 import torch
 
 from tests.models.support import ZOO_WEIGHTS
@@ -10,12 +11,24 @@ from yolo_cuda.engine.diagnostics import demo, self_check
 ZOO = ("--weights", ZOO_WEIGHTS, "--device", "cpu")
 
 
-def test_the_demo_learns_its_shapes(real_device, command, tmp_path, monkeypatch):
+@pytest.fixture
+def short_demo(monkeypatch):
     monkeypatch.setattr(self_check, "_time", lambda call, _: call() and 1.0)
     monkeypatch.setattr(diagnostics, "_DEMO_BATCH", 1)
     monkeypatch.setattr(diagnostics, "_DEMO_SIDE", 96)
     monkeypatch.setattr(demo, "EPOCHS", 5)
-    output = command("demo", "--device", real_device)
+
+
+def test_the_demo_runs_on_a_gpu(quick_pretend_gpu, short_demo, command, monkeypatch):
+    monkeypatch.setattr(demo, "PHOTOS", {"train": 8, "val": 2})
+    output = command("demo")
+    assert "reference on cuda:0" in output
+    assert len(re.findall(r" yes ", output)) == 15
+    assert "saved runs/demo/best.safetensors" in output
+
+
+def test_the_demo_learns_its_shapes(short_demo, command, tmp_path):
+    output = command("demo")
     assert len(re.findall(r" yes ", output)) == 15
     assert float(re.search(r"^all +\d+ +\S+ +(\S+)", output, re.M)[1]) >= 0.9
     assert (tmp_path / "runs/demo/predictions.jpg").is_file()

@@ -19,9 +19,7 @@ from yolo_cuda.utils.errors import InputError
 FORMATS = ("yolo", "voc", "coco")
 
 
-def convert(
-    data: Paths, to: str, out: Path, yolo_rows: str | None = None, skip_broken: bool = False
-) -> list[Split]:
+def convert(data: Paths, to: str, out: Path, yolo_rows: str | None = None, skip_broken: bool = False) -> list[Split]:
     """Writes datasets as one. The folder appears only once it is whole.
 
     Args:
