@@ -1,7 +1,9 @@
 import json
+import shlex
 from dataclasses import fields
 from inspect import signature
 
+import yolo_cuda as yc
 from tests.data import samples
 from tests.data.samples import write
 from yolo_cuda.cli import evaluate as evaluate_command
@@ -21,6 +23,7 @@ def test_names_stay_text_from_training_to_evaluation(command, flags, tmp_path):
     names = [r"$\frac{$ [/bold] :smile:", "=1+1\x1b[2J", "../../猫"]
     write(samples.plain(tmp_path / "[red]data") / "classes.txt", "\n".join(names))
     output = command("train", "[red]data", "--model", flags["model"], "--epochs", 1, "--size", "32x64", "--batch", 2)
+    suggestion = shlex.split(output.rpartition("try it: ")[2].splitlines()[0])
     output += command(
         "eval", "[red]data", "--weights", "runs/train/best.safetensors", "--split", "train", "--json", "ap"
     )
@@ -29,6 +32,8 @@ def test_names_stay_text_from_training_to_evaluation(command, flags, tmp_path):
     assert all(text in output for text in (names[0], r"=1+1\x1b[2J", names[2], "[red]data: YOLO labels"))
     assert [each["name"] for each in json.loads((tmp_path / "ap").read_text())["per_class"]] == names
     assert {path.name for path in tmp_path.iterdir()} == {"[red]data", "runs", "ap"}
+    assert float(suggestion[-1]) == yc.load("runs/train/best.safetensors").metadata["best_conf"]
+    assert "in 1 image" in command(*suggestion[1:])
 
 
 def test_mistakes_are_one_line(command, shapes, unbroken):

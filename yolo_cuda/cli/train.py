@@ -29,7 +29,9 @@ def train(
         str | None, _setting("weights", "Weights or a backbone to start from.", "random", "FILE|NAME")
     ] = None,
     epochs: Annotated[int | None, _setting("epochs", "Passes over the training photos.")] = None,
-    batch: Annotated[int | None, _setting("batch", "Photos in a batch, over all processes.")] = None,
+    batch: Annotated[
+        int | None, _setting("batch", "Photos in a batch, over all processes.", "16, or 8 in a short run")
+    ] = None,
     size: options.Size = None,
     resize: options.Resize = None,
     out: Annotated[Path | None, options.out_option("train")] = None,

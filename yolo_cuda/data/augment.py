@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_cuda.data.augment_options import DEFAULT_AUGMENTATION as DEFAULT_AUGMENTATION
 from yolo_cuda.data.augment_options import Augmentation
 
 TILES = 4  # top left, top right, bottom left, bottom right

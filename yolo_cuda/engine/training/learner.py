@@ -14,13 +14,15 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from yolo_cuda.data.loader import Batch
 from yolo_cuda.engine.training.distributed import ProcessGroup
+from yolo_cuda.engine.training.rates import Rates
 from yolo_cuda.engine.training.settings import Settings
 from yolo_cuda.models import Network
 from yolo_cuda.ops import YoloLoss
 from yolo_cuda.utils.device import choose_precision
 from yolo_cuda.utils.torch_internals import copy_all
 
-LOSS_OPTIONS: dict[str, Any] = {"box_weight": 2.0, "focal_gamma": 1.0, "ignore_scope": "image"}
+# Plain cross-entropy, as Darknet's weights were trained with.
+LOSS_OPTIONS: dict[str, Any] = {"box_weight": 6.0, "cls_weight": 3.0, "focal_gamma": 0.0, "ignore_scope": "image"}
 BETAS = (0.9, 0.99)
 MAX_GRADIENT_NORM = 10.0
 NORM_MOMENTUM = 0.1
@@ -31,31 +33,31 @@ _FLOAT16_SCALE = 1024.0
 
 
 class Learner:
-    """A model, its optimiser, and `average`, the moving average of its weights that is scored and saved.
+    """A model, its optimiser, and `average`, the moving average of its weights that is scored and saved."""
 
-    `lr_factors` multiply the learning rate of the parameters that they name.
-    """
-
-    def __init__(
-        self, model: Network, settings: Settings, group: ProcessGroup, lr_factors: Mapping[str, float] | None = None
-    ) -> None:
-        self.settings, self.group = settings, group
+    def __init__(self, model: Network, settings: Settings, group: ProcessGroup, rates: Rates | None = None) -> None:
+        self.settings, self.group, rates = settings, group, rates or Rates()
         self.dtype = choose_precision(group.device, settings.precision, training=True)
         self.model = model.to(group.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         for block in list(model.blocks)[: settings.freeze]:
             block.requires_grad_(False).eval()
+        norms = [each for each in model.modules() if isinstance(each, nn.BatchNorm2d)]
+        for norm in norms if rates.freezes_statistics else ():
+            norm.eval()
         self.average = deepcopy(model).requires_grad_(False).eval()
         self._parallel = _in_parallel(model, group) if group.world_size > 1 else None
         self._loss = YoloLoss(model.spec, **LOSS_OPTIONS)
 
         self._parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
-        self._optimizer = _optimizer(self._parameters, lr_factors or {}, settings.weight_decay)
+        self._optimizer = _optimizer(self._parameters, rates.factors, settings.weight_decay)
         # In every precision, the scaler is how the fused optimiser skips a non-finite step without asking the host.
         self._fixed_scale = None if self.dtype == torch.float16 else 1.0
         self._scaler = torch.amp.GradScaler(group.device.type, self._fixed_scale or _FLOAT16_SCALE)
 
-        self._norms = [each for each in model.modules() if isinstance(each, nn.BatchNorm2d) and each.training]
-        self._statistics = [each for norm in self._norms for each in norm.buffers() if each.is_floating_point()]
+        norms = [norm for norm in norms if norm.training]
+        trained = {model.get_submodule(name.rpartition(".")[0]) for name in rates.factors}
+        self._new_norms = [norm for norm in norms if norm not in trained]
+        self._statistics = [each for norm in norms for each in norm.buffers() if each.is_floating_point()]
         self._lengths = [len(each) for each in self._statistics]
         self._has_dropout = any(isinstance(each, nn.Dropout) for each in model.modules())
         self._weights, self._averages = _floats(model), _floats(self.average)
@@ -86,8 +88,8 @@ class Learner:
     def _prepare(self, number: int, learning_rate: float) -> None:
         for parameters in self._optimizer.param_groups:
             parameters["lr"] = learning_rate * parameters["lr_factor"]
-        # A plain mean at first, so that a short run does not end on the statistics that it began with.
-        for norm in self._norms if number * NORM_MOMENTUM < 1 else ():
+        # A plain mean at first, so that a short run does not end on the blank statistics that it began with.
+        for norm in self._new_norms if number * NORM_MOMENTUM < 1 else ():
             norm.momentum = max(NORM_MOMENTUM, 1 / (number + 1))
         if self._has_dropout:
             seed_generators(hash((self.settings.seed, number, self.group.rank)), self.group.device)

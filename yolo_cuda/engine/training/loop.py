@@ -14,7 +14,6 @@ from yolo_cuda.engine.training.readback import GPU_LAG, AsyncReadback
 from yolo_cuda.engine.training.recorder import Recorder
 from yolo_cuda.engine.training.session import Session
 from yolo_cuda.engine.training.state import LOSS_PARTS
-from yolo_cuda.engine.training.validation import Validator
 from yolo_cuda.reports.progress import Display
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.progress import UpdateBar
@@ -28,11 +27,9 @@ _STEPS_BETWEEN_PAUSES = 500
 
 class Loop:
     def __init__(self, session: Session, recorder: Recorder, display: Display) -> None:
-        self._learner, self._data, self._schedule, self._state, self._baseline = session
+        self._learner, self._data, self._schedule, self._state, self._validator, self._baseline = session
         self._recorder, self._display = recorder, display
         self._settings, self._group = self._learner.settings, self._learner.group
-        self._cache_bytes = int(self._settings.cache_gb * 2**30)
-        self._validate = Validator(self._data, self._learner.model.input_size, self._group, self._cache_bytes, display)
         self._readback = AsyncReadback(GPU_LAG if self._group.device.type == "cuda" else 0)
         self._signalled = False
         self._stopping = False  # in every process, from the same step on
@@ -68,14 +65,12 @@ class Loop:
 
     def _begin(self) -> None:
         if self._baseline is not None:
-            self._group.broadcast(self._baseline.to(self._group.device).state_dict().values())
-            title = "best so far" if self._state.history else "starting weights"
-            self._recorder.add_baseline(title, self._baseline, self._validate(self._baseline))
+            self._recorder.add_baseline(self._baseline)
         if self._state.step == 0:
             self._recorder.save_last()
 
     def _learning_rate(self, step: int) -> float:
-        return self._state.peak_lr * self._schedule.share_of_peak_lr(step)
+        return self._state.rates.peak_lr * self._schedule.share_of_peak_lr(step)
 
     def _take_figures(self, everything: bool) -> None:
         for *losses, gradient_norm, stop in self._readback.take(everything):
@@ -104,7 +99,7 @@ class Loop:
             self._group.broadcast(self._learner.average.buffers())
             # A CPU scores in training's quicker precision, unless rounding could pass for beating the start.
             is_quick = self._group.device.type == "cpu" and not state.start
-            row |= self._validate(self._learner.average, self._learner.dtype if is_quick else None)
+            row |= self._validator.score(self._learner.average, self._learner.dtype if is_quick else None)
         state.begin_epoch()
         self._recorder.add_epoch(row, steps)
         self._timed_from = (time.perf_counter(), state.step)
@@ -138,7 +133,7 @@ class Loop:
     def _batches(self) -> Iterator[Iterator[Batch]]:
         model, group = self._learner.model, self._group
         threads = self._settings.workers or max(1, min(MAX_WORKERS, usable_cores() // group.world_size))
-        room, stretch = self._cache_bytes - self._validate.cache_bytes, model.resize == "stretch"
+        room, stretch = self._settings.cache_bytes - self._validator.cache_bytes, model.resize == "stretch"
         with (
             closing(Loader(self._data.train, model.input_size, group.device, threads, room, stretch)) as loader,
             closing(loader.batches(self._schedule.orders(self._state.step, group))) as batches,

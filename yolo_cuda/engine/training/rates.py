@@ -1,13 +1,52 @@
-"""The learning rates of a run."""
+"""How fast a run learns: its batch, its learning rates, and whether its batch-norm statistics move."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Self
 
 from yolo_cuda.models import Network
 
+# A run with few steps gains more from twice as many than it loses to their noise.
+FEW_STEPS = 1_000
+# Few boxes are soon learnt by heart, at the cost of all that the weights knew. Below this many, they move less.
+ENOUGH_BOXES = 2_500
+# Adam's steps ignore a weight's size, which in trained networks differs fortyfold from layer to layer. A kernel with
+# this root mean square learns at the heads' rate, and the others in proportion.
+USUAL_RMS = 0.1
+NORM_FACTOR = 4.0  # for trained scales and biases, which are far larger
+# A run refines a model that finds all its classes already. That model has more to lose, and in a brief run hardly
+# anything to gain.
+MIN_AP50_TO_REFINE = 0.25
+REFINING_FACTOR = 0.25
+BRIEF_REFINING = 250  # steps
 
-def default_lr(steps: int, fine_tuning: bool, knows_all_classes: bool) -> float:
-    """A short run needs long strides to get anywhere. A long one ends lower with the smaller noise of short ones."""
-    from_scratch = min(max(3e-3 * (400 / steps) ** 0.25, 5e-4), 3e-3)
-    return from_scratch / 3 if fine_tuning else from_scratch
+
+@dataclass(frozen=True)
+class Rates:
+    """Chosen once, since they depend on the starting weights."""
+
+    peak_lr: float = 0.0
+    factors: dict[str, float] = field(default_factory=dict)  # for the trained parameters that a run starts from
+    freezes_statistics: bool = False
+
+    @classmethod
+    def choose(
+        cls, model: Network, trained: Collection[int], refines: bool, steps: int, boxes: int, lr: float | None
+    ) -> Self:
+        """`trained` holds the layers that start from given weights, and `lr` is the user's choice."""
+        # A short run needs long strides to get anywhere. A long one ends lower with the smaller noise of short ones.
+        default = min(max(3e-3 * (400 / steps) ** 0.25, 5e-4), 3e-3)
+        if refines:
+            default *= REFINING_FACTOR * min(steps / BRIEF_REFINING, 1) ** 2
+        freedom, factors = min(boxes / ENOUGH_BOXES, 1) ** (2 / 3), {}
+        for index in sorted({*trained} - {head - 1 for head in model.architecture.heads}):
+            for name, values in model.blocks[index].named_parameters(f"blocks.{index}"):
+                factor = float(values.detach().square().mean().sqrt()) / USUAL_RMS if values.ndim > 1 else NORM_FACTOR
+                # Powers of two, because each distinct rate costs a launch of the optimiser.
+                factors[name] = freedom * 2 ** round(math.log2(min(max(factor, 1 / 16), 8)))
+        return cls(lr or default, factors, refines and steps < BRIEF_REFINING)
 
 
-def lr_factors(model: Network, fine_tuning: bool) -> dict[str, float]:
-    return {name: 1.0 for name, _ in model.named_parameters()}
+def default_batch(usual: int, photos: int, epochs: int) -> int:
+    return usual // 2 if photos * epochs < FEW_STEPS * usual else usual

@@ -36,12 +36,11 @@ class Recorder:
         if self._is_main:
             pictures.draw_batch(self.folder.batch, batch, self._learner.model.names)
 
-    def add_baseline(self, title: str, model: Network, figures: dict[str, float]) -> None:
-        """Makes `model` the best until an epoch beats its figures."""
-        self._state.start = figures
+    def add_baseline(self, model: Network) -> None:
         if self._is_main:
-            self._save_best(model, figures["AP"])
-            self._display.say(f"{title}{_columns(figures)}  best")
+            self._save_best(model, self._state.start["AP"])
+            title = "best so far" if self._state.history else "starting weights"
+            self._display.say(f"{title}{_columns(self._state.start)}  best")
 
     def add_epoch(self, row: dict[str, float], steps: int) -> None:
         self._state.history.append(row)

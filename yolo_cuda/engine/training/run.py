@@ -71,8 +71,11 @@ def train(
         InputError: The data or the settings cannot be trained with.
         KeyboardInterrupt: After Ctrl-C or SIGTERM, once the run has been saved.
     """
-    settings = Settings.from_flags(flags)
-    with process_group(settings.device) as group, _own_torch_state(group.device), ExitStack() as stack:
+    with (
+        process_group(Settings.from_flags(flags).device) as group,
+        _own_torch_state(group.device),
+        ExitStack() as stack,
+    ):
         display = Display(quiet or not group.is_main)
         if resume:
             folder = RunFolder.latest() if out is None else RunFolder(out)
@@ -80,7 +83,7 @@ def train(
         else:
             if out is not None and group.is_main:
                 RunFolder(out).require_unused()
-            session = sessions.begin(data, settings, group, display)
+            session = sessions.begin(data, flags, group, display)
             folder = RunFolder(stack.enter_context(output_folder(out, RUNS / "train")) if group.is_main else RUNS)
         if group.is_main:
             stack.enter_context(folder.locked())
@@ -109,7 +112,8 @@ def _run(session: Session, folder: RunFolder, display: Display) -> None:
         model, dtype = learner.model, str(learner.dtype).removeprefix("torch.")
         where = f"{group.world_size} × {group.device.type}" if group.world_size > 1 else group.device
         shape = f"{model.architecture.num_parameters:,} parameters at {model.input_size[0]}x{model.input_size[1]}"
-        display.say(f"Training {shape} in {dtype} on {where}; results go to {folder.path}")
+        batch = f"in batches of {learner.settings.batch}"
+        display.say(f"Training {shape} in {dtype} on {where}, {batch}; results go to {folder.path}")
         try:
             with advising_on_memory(learner.settings, group):
                 Loop(session, recorder, display).run()

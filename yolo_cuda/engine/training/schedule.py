@@ -17,7 +17,7 @@ from yolo_cuda.models import Architecture
 WARM_UP = 0.1  # of the run
 MAX_WARM_UP_STEPS = 2_000
 FINAL_LR = 0.01  # of the peak
-PLAIN_ENDING = 0.3  # of the run: whole photos at the model's size, as detection will see them
+PLAIN_ENDING = 0.2  # of the run: whole photos at the model's size, as detection will see them
 # Distortion guards against learning photos by heart. From random weights that takes long, so shorter runs fade it out.
 EPOCHS_TO_MEMORISE = 150
 _DISTORTIONS = ("scale", "aspect", "mosaic", "hue", "saturation", "value")

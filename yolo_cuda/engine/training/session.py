@@ -13,11 +13,12 @@ from yolo_cuda.engine.training.distributed import ProcessGroup
 from yolo_cuda.engine.training.folder import RunFolder
 from yolo_cuda.engine.training.learner import Learner, seed_generators
 from yolo_cuda.engine.training.limits import advising_on_memory, require_trainable
-from yolo_cuda.engine.training.rates import default_lr, lr_factors
+from yolo_cuda.engine.training.rates import MIN_AP50_TO_REFINE, Rates, default_batch
 from yolo_cuda.engine.training.schedule import Schedule
 from yolo_cuda.engine.training.settings import Settings
 from yolo_cuda.engine.training.start import first_model
 from yolo_cuda.engine.training.state import RunState
+from yolo_cuda.engine.training.validation import Validator
 from yolo_cuda.models import Network
 from yolo_cuda.reports.progress import Display
 from yolo_cuda.utils.errors import InputError
@@ -29,22 +30,29 @@ class Session(NamedTuple):
     data: Data
     schedule: Schedule
     state: RunState
-    baseline: Network | None  # to be scored before the first step, and to be `best` until it is beaten
+    validator: Validator
+    baseline: Network | None  # `best` until an epoch beats `state.start`
 
 
-def begin(paths: Paths, settings: Settings, group: ProcessGroup, display: Display) -> Session:
+def begin(paths: Paths, flags: dict[str, Any], group: ProcessGroup, display: Display) -> Session:
+    settings = Settings.from_flags(flags)
     pretrained = open_pretrained(settings.weights, settings.model) if settings.weights else None
     metadata = pretrained.model.metadata if pretrained and pretrained.model else {}
     data = _read_everywhere(paths, settings, metadata, group, display)
     seed_generators(settings.seed, group.device)
-    model, baseline, knows_all_classes = first_model(settings, data, pretrained, display)
+    model, baseline, trained, knows_all_classes = first_model(settings, data, pretrained, display)
     if settings.flip is None:
         settings = replace(settings, flip=DEFAULT_AUGMENTATION.flip if model.architecture.flip else 0.0)
+    if flags.get("batch") is None and settings.accumulate == group.world_size == 1:
+        settings = replace(settings, batch=default_batch(settings.batch, len(data.train), settings.epochs))
     settings = replace(settings, resize=model.resize)
     schedule = Schedule(settings, data.train.sizes, model.architecture)
-    state = RunState(settings.of_the_run(), data.fingerprint)
-    _choose_rates(state, model, settings, schedule, knows_all_classes)
-    return Session(_learner(model, settings, schedule, state, group), data, schedule, state, baseline)
+    validator = Validator(data, model.input_size, settings, group, display)
+    start = _score_baseline(baseline, validator, settings, group)
+    refines = knows_all_classes and start["AP50"] >= MIN_AP50_TO_REFINE
+    rates = Rates.choose(model, trained, refines, schedule.steps, len(data.train.boxes), settings.lr)
+    state = RunState(settings.of_the_run(), data.fingerprint, rates, start=start)
+    return Session(_learner(model, settings, schedule, state, group), data, schedule, state, validator, baseline)
 
 
 def resume(paths: Paths, flags: dict[str, Any], folder: RunFolder, group: ProcessGroup, display: Display) -> Session:
@@ -54,7 +62,7 @@ def resume(paths: Paths, flags: dict[str, Any], folder: RunFolder, group: Proces
     except InputError as error:
         raise InputError(f"{folder.last}: {error}") from None
     as_read = _read_everywhere(paths, settings, model.metadata, group, display)
-    is_format_1, has_changed = not state.lr_factors, as_read.fingerprint != state.fingerprint
+    is_format_1, has_changed = not state.rates.peak_lr, as_read.fingerprint != state.fingerprint
     labels = match_classes(as_read.names, model.names)
     # Format 1 cannot tell a dataset that has changed from one that is read better today, so it has to accept both.
     if has_changed and not (is_format_1 and max(labels) >= 0):
@@ -67,10 +75,12 @@ def resume(paths: Paths, flags: dict[str, Any], folder: RunFolder, group: Proces
 
     data = as_read.with_classes(model.names)
     schedule, baseline = Schedule(settings, data.train.sizes, model.architecture), None
+    validator = Validator(data, model.input_size, settings, group, display)
     state.settings, model.metadata = settings.of_the_run(), model.metadata | data.seen.to_metadata()
     if is_format_1 and not state.finished:
         display.say(f"{folder.last} is from an earlier version; the run goes on with today's loss and learning rates")
-        _choose_rates(state, model, settings, schedule, knows_all_classes=False)
+        trained = model.architecture.convs if settings.weights else {}
+        state.rates = Rates.choose(model, trained, False, schedule.steps, len(data.train.boxes), settings.lr)
     if has_changed:
         display.say(f"warning: {data.title} now reads differently than when the run began; it goes on as it reads now")
         if new := [name for name, label in zip(as_read.names, labels, strict=True) if label < 0]:
@@ -79,6 +89,7 @@ def resume(paths: Paths, flags: dict[str, Any], folder: RunFolder, group: Proces
         state.fingerprint, state.step = data.fingerprint, len(state.history) * schedule.steps_per_epoch
         state.begin_epoch()
         baseline = load(folder.best if group.is_main and folder.best.exists() else folder.last)
+        state.start = _score_baseline(baseline, validator, settings, group)
     display.say(f"{folder.path}: " + ("the run is complete" if state.finished else f"resuming at step {state.step}"))
 
     learner = _learner(model, settings, schedule, state, group)
@@ -87,7 +98,7 @@ def resume(paths: Paths, flags: dict[str, Any], folder: RunFolder, group: Proces
             learner.restore(tensors, state.scaler)
     except (KeyError, RuntimeError):
         raise InputError(f"{folder.last}: its optimiser state does not fit its model") from None
-    return Session(learner, data, schedule, state, baseline)
+    return Session(learner, data, schedule, state, validator, baseline)
 
 
 def _read_everywhere(
@@ -99,15 +110,17 @@ def _read_everywhere(
     return data
 
 
-def _choose_rates(
-    state: RunState, model: Network, settings: Settings, schedule: Schedule, knows_all_classes: bool
-) -> None:
-    fine_tuning = settings.weights is not None
-    state.peak_lr = settings.lr or default_lr(schedule.steps, fine_tuning, knows_all_classes)
-    state.lr_factors = lr_factors(model, fine_tuning)
+def _score_baseline(
+    model: Network | None, validator: Validator, settings: Settings, group: ProcessGroup
+) -> dict[str, float]:
+    if model is None:
+        return {}
+    with advising_on_memory(settings, group):
+        group.broadcast(model.to(group.device).state_dict().values())
+        return validator.score(model)
 
 
 def _learner(model: Network, settings: Settings, schedule: Schedule, state: RunState, group: ProcessGroup) -> Learner:
     require_trainable(model.architecture, settings, schedule, group)
     with advising_on_memory(settings, group):
-        return Learner(model, settings, group, state.lr_factors)
+        return Learner(model, settings, group, state.rates)

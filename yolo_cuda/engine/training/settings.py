@@ -39,7 +39,7 @@ class Settings:
         size: N, where batches are trimmed to their photos, or an exact (H, W). The default is the model's.
         resize: "letterbox" or "stretch". The default is the model's.
         epochs: Passes over the training photos.
-        batch: Photos in a batch, over all processes.
+        batch: Photos in a batch, over all processes. The default is halved for a short run in one process.
         accumulate: Batches in one optimiser step.
         lr: The heads' peak learning rate, which the other layers follow. The default depends on the run's length.
         weight_decay: AdamW's, on convolution kernels.
@@ -102,6 +102,10 @@ class Settings:
         if unknown := sorted(flags.keys() - known):
             raise InputError(f"there is no training setting {unknown[0]!r}, only {', '.join(known)}")
         return cls(**{name: _checked(name, value) for name, value in flags.items() if value is not None})
+
+    @property
+    def cache_bytes(self) -> int:
+        return int(self.cache_gb * 2**30)
 
     def of_the_run(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name not in MACHINE_SETTINGS}

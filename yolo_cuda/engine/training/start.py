@@ -23,7 +23,8 @@ MIN_GAIN = 0.1
 class Start(NamedTuple):
     model: Network
     baseline: Network | None  # the same weights with their own anchors, if they know any of the classes
-    knows_all_classes: bool  # of those with training boxes
+    trained: list[int]  # the layers that the weights filled
+    knows_all_classes: bool  # of those with training boxes, and with no layer or anchor new
 
 
 def first_model(settings: Settings, data: Data, pretrained: Pretrained | None, display: Display) -> Start:
@@ -41,7 +42,9 @@ def first_model(settings: Settings, data: Data, pretrained: Pretrained | None, d
     refitted = _with_anchors(architecture, data.train, settings, display)
     learning = Network.from_state(refitted, model.state_dict(), data.names)
     model.metadata, learning.metadata = data.seen.to_metadata(), data.seen.to_metadata()
-    return Start(learning, model.eval() if kept else None, kept.keys() >= {*data.train.boxes["label"].tolist()})
+    is_whole = len(filled) == len(architecture.convs) and refitted is architecture
+    knows_all_classes = is_whole and kept.keys() >= {*data.train.boxes["label"].tolist()}
+    return Start(learning, model.eval() if kept else None, filled, knows_all_classes)
 
 
 def _architecture(settings: Settings, trained: Architecture | None, num_classes: int) -> Architecture:

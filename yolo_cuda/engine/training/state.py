@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from yolo_cuda.engine.training.rates import Rates
+
 LOSS_PARTS = ("box", "obj", "cls")
 VALIDATION_FIGURES = ("AP", "AP50", "AP75")
 
@@ -12,8 +14,7 @@ VALIDATION_FIGURES = ("AP", "AP50", "AP75")
 class RunState:
     settings: dict[str, Any]
     fingerprint: str  # of the dataset
-    peak_lr: float = 0.0
-    lr_factors: dict[str, float] = field(default_factory=dict)  # by parameter; format 1 has none
+    rates: Rates = field(default_factory=Rates)  # blank in format 1
     step: int = 0
     finished: bool = False
     start: dict[str, float] = field(default_factory=dict)  # the figures of the starting weights, if they were scored
@@ -28,12 +29,14 @@ class RunState:
     @classmethod
     def from_json(cls, metadata: dict[str, Any]) -> Self:
         """Raises TypeError or ValueError if it is not what a run wrote."""
-        state = cls(**{name: value for name, value in metadata.items() if name != "trained_on"})  # of format 1
+        entries = {name: value for name, value in metadata.items() if name != "trained_on"}  # of format 1
+        entries["rates"] = Rates(**entries.get("rates", {}))
+        state = cls(**entries)
         blank = cls({}, "")
         if any(type(value) is not type(getattr(blank, name)) for name, value in vars(state).items()):
             raise TypeError
         losses = dict(zip(LOSS_PARTS, state.loss_sums, strict=True))
-        rows = [*state.history, state.lr_factors, state.start, state.scaler, losses]
+        rows = [*state.history, state.rates.factors, {"lr": state.rates.peak_lr}, state.start, state.scaler, losses]
         if state.step < 0 or not all(isinstance(value, int | float) for row in rows for value in dict.values(row)):
             raise ValueError
         return state
