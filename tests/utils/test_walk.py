@@ -33,11 +33,15 @@ def test_a_folder_can_be_skipped_for_what_it_holds(tree):
         ("i?/**/c.*", ["in/[b]/c.jpg"]),
         ("**/f.jpg", ["far/f.jpg"]),
         ("in/*.jpg", ["in/z.jpg"]),
+        ("in/[b]/*.jpg", ["in/[b]/c.jpg"]),
+        ("in/[b]/*/*.jpg", []),
+        ("in/._*", ["in/._z.jpg"]),
+        ("i?/[[]*", ["in/[b]/c.jpg", "in/[b]/d.txt"]),
         ("gone/**/*.jpg", []),
     ],
 )
 def test_a_glob_does_not_go_round_loops(tree, pattern, expected):
-    assert sorted({str(path) for path in expand_glob(Path(pattern))}) == expected
+    assert sorted({str(path) for path in expand_glob(Path(pattern), lambda folder: False)}) == expected
 
 
 def test_a_folder_that_cannot_be_listed_is_reported(tmp_path):

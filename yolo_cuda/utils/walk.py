@@ -1,9 +1,10 @@
 """Listing folders and expanding globs. Links are followed, but no folder is entered twice."""
 
+import fnmatch
 import glob
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from yolo_cuda.utils.errors import OnError, raise_error
@@ -50,23 +51,53 @@ def walk_files(root: Path, skip: Skip | None = None, on_error: OnError = raise_e
     return [folder / name for folder, names in walk(root, skip, on_error).items() for name in names]
 
 
-def expand_glob(pattern: Path, skip: Skip | None = None, on_error: OnError = raise_error) -> Iterator[Path]:
-    """Yields what a pattern matches, in no fixed order. `**` stands for the folders that `walk` lists.
+def expand_glob(pattern: Path, skip: Callable[[Path], bool], on_error: OnError = raise_error) -> Iterator[Path]:
+    """Yields the files that a pattern matches, and those below the folders that it matches, by the rules of `walk`.
 
     Args:
-        pattern: A path with `*`, `?`, `[...]` or `**`.
-        skip: As for `walk`.
+        pattern: A path with `*`, `?`, `[...]` or `**`. A part also matches its own spelling, as `trip [2024]` does.
+        skip: Says whether to leave out a folder that the pattern does not spell out.
         on_error: As for `walk`.
     """
-    parts = pattern.parts
-    split = parts.index("**") if "**" in parts else len(parts)
-    matches = map(Path, glob.iglob(str(Path(*parts[:split]))))  # noqa: PTH207 (patterns may be absolute)
-    if split == len(parts):
-        yield from matches
-        return
-    for base in filter(Path.is_dir, matches):
-        for folder in walk(base, skip, on_error):
-            yield from expand_glob(Path(glob.escape(str(folder)), *(parts[split + 1 :] or "*")), skip, on_error)
+
+    def prune(folder: Path, _: list[str]) -> bool:
+        return skip(folder)
+
+    def expand(path: Path, parts: Sequence[str]) -> Iterator[Path]:
+        if not os.path.isdir(path):  # noqa: PTH112 (`Path.is_dir` raises on a name that is too long)
+            if not parts and os.path.lexists(path):
+                yield path
+        elif not parts or parts == ("**",):
+            yield from walk_files(path, prune, on_error)
+        elif parts[0] == "**":
+            for folder in walk(path, prune, on_error):
+                yield from expand(folder, parts[1:])
+        elif glob.escape(parts[0]) == parts[0]:
+            yield from expand(path / parts[0], parts[1:])
+        else:
+            for entry in _matching_entries(path, parts[0], on_error):
+                match = path / entry.name
+                if len(parts) == 1 and entry.is_file(follow_symlinks=False):  # spares most matches a system call
+                    yield match
+                elif not (_is_loop(match) or skip(match)):
+                    yield from expand(match, parts[1:])
+
+    return expand(Path(), pattern.parts)
+
+
+def _matching_entries(folder: Path, pattern: str, on_error: OnError) -> list[os.DirEntry[str]]:
+    """As in a shell, a hidden name is matched only by a pattern that starts with a dot."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = {entry.name: entry for entry in listing if entry.name[0] != "." or pattern[0] == "."}
+    except OSError as error:
+        on_error(error)
+        return []
+    return [entries[name] for name in entries.keys() & {pattern, *fnmatch.filter(entries, pattern)}]
+
+
+def _is_loop(path: Path) -> bool:
+    return path.is_symlink() and path.parent.resolve().is_relative_to(os.path.realpath(path))
 
 
 def _identity(folder: Path) -> tuple[int, int]:

@@ -56,3 +56,10 @@ def test_the_results_folder_is_left_out_with_a_word(source):
         assert list(map(str, find_files(source, skip=Path("album/sub")))) == PHOTOS[:2]
     assert len(caught) == 1
     assert list(map(str, find_files("album/sub", skip=Path("album/sub")))) == PHOTOS[2:]
+
+
+@pytest.mark.parametrize("source", ["album/*/*.png", "album/*/**/*.png", "*/*/*"])
+def test_a_wildcard_does_not_lead_through_the_results_folder(source):
+    shutil.copytree("album/sub", "album/out")
+    with pytest.warns(SkippedWarning, match="album/out: left out"):
+        assert list(map(str, find_files(source, skip=Path("album/out")))) == PHOTOS[2:]

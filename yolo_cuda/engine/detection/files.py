@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -50,17 +50,10 @@ def find_files(source: PathLike, skip: Path | None = None, on_error: OnError = r
             warn_skipped(f"{folder}: left out, as results go there; name it as a source to read it")
         return found
 
-    def prune(folder: Path, _: list[str]) -> bool:
-        return is_skipped(folder)
-
-    def matching_files() -> Iterator[Path]:
-        for match in expand_glob(path, prune, on_error):
-            if not match.is_dir():
-                yield match
-            elif not (_is_loop(match) or is_skipped(match)):
-                yield from walk_files(match, prune, on_error)
-
-    files = walk_files(path, prune, on_error) if is_folder else matching_files()
+    if is_folder:
+        files = walk_files(path, lambda folder, _: is_skipped(folder), on_error)
+    else:
+        files = list(expand_glob(path, is_skipped, on_error))
     media = _media_among(_each_once(sorted(files, key=lambda file: file.parts)), source)
     return media or _nothing(on_error, f"{source}: no photos or videos found")
 
@@ -79,10 +72,6 @@ def find_inputs(arguments: Iterable[str], skip: Path, on_error: OnError) -> list
         inputs += [int(argument)] if is_camera else find_files(argument, skip, on_error)
     files = set(_each_once(item for item in inputs if isinstance(item, Path)))
     return [item for item in dict.fromkeys(inputs) if isinstance(item, int) or item in files]
-
-
-def _is_loop(folder: Path) -> bool:
-    return folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
 
 
 def _each_once(files: Iterable[Path]) -> list[Path]:
