@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import yolo_cuda as yc
-from tests.media.support import write_clip
+from tests.media.support import read_until_error, write_clip
 from tests.models.support import ZOO_WEIGHTS, as_batch, refusal
 from tests.test_docs import run_python_blocks
 from yolo_cuda.engine.detection import detector as detect
@@ -330,3 +330,14 @@ def test_the_manuals_lines(darknet, tmp_path, monkeypatch):
     assert [row["name"] for row in names["people"].to_records()] == ["person"]
     assert {row["name"] for row in names["result"].to_records()} >= {"person", "dog"}
     assert names["own"][0].names == ["thing"]
+
+
+def test_a_missing_file_is_raised_after_the_results_before_it(detector, album):
+    results, error = read_until_error(detector.stream([album, album / "gone.jpg", album]))
+    assert (len(results), "gone.jpg: no such file" in error) == (3, True)
+
+
+def test_a_label_of_a_result_can_be_the_class_to_keep(detector, photo):
+    label = detector(photo)[0].labels[0]
+    for wanted in (label, label.numpy()[()]):
+        assert detector(photo, classes=wanted)[0].labels.unique().tolist() == [label.item()]

@@ -100,7 +100,7 @@ class Detector:
         Returns:
             One result for each image or frame, in order.
         """
-        sources = map(_refuse_camera, flatten_sources(images, raise_error, self.bgr if bgr is None else bgr))
+        sources = map(_refuse_camera, flatten_sources(images, self.bgr if bgr is None else bgr))
         results, kept_bytes = [], 0
         for result in self._detect([sources], raise_error, self._selection(selection)):
             if isinstance(result.source, Path):
@@ -124,11 +124,10 @@ class Detector:
         Returns:
             The results as they come, in order.
         """
-        on_error = on_error or raise_error
-        sources = flatten_sources(images, on_error, self.bgr if bgr is None else bgr)
+        sources = flatten_sources(images, self.bgr if bgr is None else bgr)
         is_live = self.batch_size == 1 and _may_wait(images)
         runs = ([source] for source in sources) if is_live else [sources]
-        return self._detect(runs, on_error, self._selection(selection))
+        return self._detect(runs, on_error or raise_error, self._selection(selection))
 
     def run_batch(self, images: Tensor, **selection: Unpack[Selection]) -> CheckedDetections:
         """Detects in images that have the network's size already, without a host sync.

@@ -51,7 +51,7 @@ def frame_batches(
     """`on_error` gets the error of each source that cannot be read, after the frames that came before it."""
     for moving, group in groupby(sources, is_moving):
         if not moving:
-            jobs = (partial(_still, cast(Path | np.ndarray, source), resizer) for source in group)
+            jobs = (partial(_still, cast(Path | np.ndarray | Exception, source), resizer) for source in group)
             yield from _sound_batches(run_ahead(jobs, WORKERS, max(batch_size, WORKERS)), batch_size, on_error)
             continue
         for source in cast(Iterator[Path | int], group):
@@ -79,7 +79,9 @@ def _sound_batches(
                 on_error(cast(Exception, error))
 
 
-def _still(source: Path | np.ndarray, resizer: Resizer) -> Frame | Exception:
+def _still(source: Path | np.ndarray | Exception, resizer: Resizer) -> Frame | Exception:
+    if isinstance(source, Exception):
+        return source
     if isinstance(source, np.ndarray):
         return resizer.frame(source, None)
     try:

@@ -34,8 +34,10 @@ def checked_selection(selection: dict[str, Any], names: list[str]) -> dict[str, 
 def _labels_of(classes: Classes, names: list[str]) -> list[int] | None:
     if classes is None:
         return None
+    is_single = isinstance(classes, str | int) or getattr(classes, "ndim", None) == 0  # such as `result.labels[0]`
+    wanted_classes: Any = [classes] if is_single else classes
     labels = []
-    for wanted in [classes] if isinstance(classes, str | int) else classes:
+    for wanted in wanted_classes:
         text = wanted if isinstance(wanted, str) else str(operator.index(wanted))
         if isinstance(wanted, str) and wanted in names:
             labels += [label for label, name in enumerate(names) if name == wanted]

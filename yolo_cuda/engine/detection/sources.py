@@ -12,24 +12,26 @@ from PIL import Image
 from yolo_cuda.engine.detection.files import MAX_CAMERA, find_files
 from yolo_cuda.media.frames import has_frames
 from yolo_cuda.media.pixels import pil_to_rgb
-from yolo_cuda.utils.errors import InputError, OnError, raise_error
+from yolo_cuda.utils.errors import InputError
 
-Source = Path | int | np.ndarray
+# An error stands in the place of a path that gave nothing, so that it comes out after the results before it.
+Source = Path | int | np.ndarray | Exception
 
 
-def flatten_sources(images: Any, on_error: OnError = raise_error, bgr: bool = False) -> Iterator[Source]:
+def flatten_sources(images: Any, bgr: bool = False) -> Iterator[Source]:
     """Yields the sources in `images` one by one, taking no more from a generator than is asked for.
 
     Args:
         images: A path, glob, array, tensor, PIL image or camera's number, or any nesting of iterables of them.
-        on_error: Gets the error of each path that is missing or holds nothing.
         bgr: Whether arrays and tensors have their channels in OpenCV's order.
     """
 
     def flatten(item: Any, borrowed: bool) -> Iterator[Source]:
         """`borrowed` arrays are copied: a generator may refill its buffer while an earlier frame still waits."""
         if isinstance(item, str | os.PathLike):
-            yield from find_files(item, on_error=on_error)
+            errors: list[Exception] = []
+            yield from find_files(item, on_error=errors.append)
+            yield from errors
         elif isinstance(item, Image.Image):
             yield _checked_rgb(pil_to_rgb(item))
         elif isinstance(item, np.ndarray | torch.Tensor):
