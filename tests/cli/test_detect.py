@@ -293,3 +293,15 @@ def test_a_fault_is_one_line(run, album, arguments, cause):
     status, _, err = run("detect", *arguments)
     assert (status, len(err.splitlines())) == (1, 1)
     assert cause in err
+
+
+def test_a_full_disk_keeps_the_records_that_fitted_and_the_earlier_json(run, album, detector):
+    found = [row for result in detector("album") for row in result.to_records()]
+    for name in ("found.json", "found-2.json"):
+        with files_limited_to(len(json.dumps(found)) * 3 // 4):
+            status, _, err = run("detect", "album", *ZOO, "--no-pictures", "--json", "found.json")
+        kept = json.loads(Path(name).read_text())
+        assert (status, f"the records until then are in {name}" in err) == (1, True)
+        assert kept == found[: len(kept)]
+        assert len(kept) > len(found) * 2 // 3
+    assert sorted(path.name for path in Path().iterdir()) == ["album", "found-2.json", "found.json"]
