@@ -222,3 +222,9 @@ def test_a_camera_gives_its_newest_frame_and_says_when_it_stops(tmp_path, monkey
 
 def test_a_camera_that_is_not_there_is_named():
     assert read_until_error(read_frames(987))[1].startswith("camera 987: cannot be opened")
+
+
+@pytest.mark.parametrize("name", ["a", "a.avi"])
+def test_a_bare_run_of_jpegs_is_a_video_under_other_names_too(tmp_path, name):
+    path = write_clip(tmp_path / "a.mjpeg", greys(4), "mjpeg").rename(tmp_path / name)
+    assert (has_frames(path), numbers(read_frames(path))) == (True, [0, 1, 2, 3])

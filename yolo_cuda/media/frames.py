@@ -12,13 +12,16 @@ from PIL import ExifTags, ImageFile
 from yolo_cuda.media.photos import UnknownFormatError, check_pixel_count, is_photo, open_photo
 from yolo_cuda.media.pixels import JPEG_FORMATS, decode_pixels
 from yolo_cuda.utils.errors import InputError
+from yolo_cuda.utils.files import require_file
 
 # With one of these endings, a file that is no video is an error. Other endings are judged by the content.
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".flv", ".3gp", ".gif"}
 )
-MOTION_JPEG_SUFFIXES = (".mjpeg", ".mjpg")  # they start as a photo does
 
+_MOTION_JPEG_SUFFIXES = (".mjpeg", ".mjpg")
+_START_OF_JPEG, _JOINT_OF_JPEGS = b"\xff\xd8", b"\xff\xd9\xff\xd8"
+_SEARCHED_BYTES = 2**23  # three frames of 4K
 _PAGED_FORMATS = ("TIFF", "HEIF")
 _THUMBNAIL_OR_MASK = 0b101  # in TIFF's NewSubfileType
 
@@ -34,9 +37,9 @@ class VideoFrame(NamedTuple):
 
 def has_frames(path: Path) -> bool:
     """Whether a file is one for `read_frames` rather than `read_photo`, which then name any fault in it."""
-    if path.suffix.lower() in MOTION_JPEG_SUFFIXES:
-        return True
     try:
+        if is_motion_jpeg(path):
+            return True
         with open_photo(path) as (image, _):
             return _has_several_pages(image)
     except UnknownFormatError:
@@ -89,9 +92,19 @@ def is_picture(path: Path) -> bool:
     """Whether the content is a photo's or an animation's, which Pillow reads and which have no sound."""
     try:
         with open_photo(path):
-            return path.suffix.lower() not in MOTION_JPEG_SUFFIXES
+            return not is_motion_jpeg(path)
     except (InputError, OSError):
         return False
+
+
+def is_motion_jpeg(path: Path) -> bool:
+    """Whether this is a bare run of three or more JPEGs. Two may be a photo and its gain map."""
+    if is_photo(path):
+        return False
+    if path.suffix.lower() in _MOTION_JPEG_SUFFIXES:
+        return True
+    with require_file(path).open("rb") as file:
+        return file.read(2) == _START_OF_JPEG and file.read(_SEARCHED_BYTES).count(_JOINT_OF_JPEGS) > 1
 
 
 def _is_video(path: Path) -> bool:

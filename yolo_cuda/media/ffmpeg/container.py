@@ -9,7 +9,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from yolo_cuda.media.frames import MOTION_JPEG_SUFFIXES
+from yolo_cuda.media.frames import is_motion_jpeg
 from yolo_cuda.media.photos import check_pixel_count
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import require_file
@@ -30,7 +30,7 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     with require_file(path).open("rb") as file:
         is_playlist = file.read(7) == b"#EXTM3U"
     options, io_open = (_PLAYLIST_OPTIONS, _open_playlist_entry) if is_playlist else (_LOCAL_ONLY, None)
-    kind = "hls" if is_playlist else "mjpeg" if path.suffix.lower() in MOTION_JPEG_SUFFIXES else None
+    kind = "hls" if is_playlist else "mjpeg" if is_motion_jpeg(path) else None
     try:
         # Absolute, so that FFmpeg cannot take the start of the name for a protocol.
         with av.open(str(path.absolute()), "r", kind, container_options=options, io_open=io_open) as container:
