@@ -55,3 +55,9 @@ def test_the_number_stands_in_for_a_name_without_a_font(monkeypatch):
     monkeypatch.setattr(fonts, "_font_files", lambda: bundled)
     assert np.array_equal(drawn(NO_FONT_HAS_IT, 7), drawn("7", 7))
     assert (class_caption("\0 ", 3), class_caption("café\tau lait", 3)) == ("3", "café au lait")
+
+
+@pytest.mark.parametrize(("has_raqm", "caption"), [(True, "כלב"), (False, "7")])
+def test_a_name_is_never_drawn_backwards(monkeypatch, has_raqm, caption):
+    monkeypatch.setattr("PIL.features.check", lambda feature: has_raqm)
+    assert class_caption("כלב", 7) == caption

@@ -1,11 +1,14 @@
 """Chooses fonts for class names in any script, for pictures and plots alike."""
 
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
+
+from PIL import features
 
 _MAX_CAPTION = 60
 _DEFAULT_FAMILY = "DejaVu Sans"  # it comes with matplotlib
@@ -27,11 +30,17 @@ def class_caption(name: str, label: int) -> str:
         label: Its number.
 
     Returns:
-        The name without control characters if the system has fonts for it, and otherwise the number.
+        The name without control characters if the system can draw it, and otherwise the number.
     """
     text = "".join(" " if char.isspace() else char for char in name if char.isprintable() or char.isspace())
     text = text.strip()[:_MAX_CAPTION]
-    return text if text and (text.isascii() or all(font for _, font in font_runs(text))) else str(label)
+    return text if text and (text.isascii() or _can_draw(text)) else str(label)
+
+
+def _can_draw(text: str) -> bool:
+    """Without Raqm, which needs the system's FriBiDi, Arabic and Hebrew would come out backwards."""
+    is_right_to_left = any(unicodedata.bidirectional(char) in ("R", "AL") for char in text)
+    return all(font for _, font in font_runs(text)) and (not is_right_to_left or bool(features.check("raqm")))
 
 
 @lru_cache(maxsize=4096)
