@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from tests.media.support import HEIC, files_limited_to
 from tests.models.support import refusal
@@ -143,3 +143,52 @@ def test_a_drawing_is_marked(tmp_path, photo, suffix, marked):
 def test_a_photo_that_does_not_fit_on_the_disk_is_an_error(tmp_path, photo):
     with files_limited_to(1000), pytest.raises(OSError, match="too large"):
         write_photo(tmp_path / "a.jpg", photo)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+@pytest.mark.parametrize("tags", [b"garbled by an editor", b"II*\0"])
+def test_broken_tags_do_not_cost_the_photo(tmp_path, photo, suffix, tags):
+    clean, broken = tmp_path / f"a{suffix}", tmp_path / f"b{suffix}"
+    Image.fromarray(photo).save(clean)
+    Image.fromarray(photo).save(broken, exif=b"Exif\0\0" + tags, dpi=(72, 72))
+    assert np.array_equal(read_photo(broken), read_photo(clean))
+    assert (photo_info(broken), is_drawing(broken)) == ((64, 96, 1, False), False)
+
+
+def test_a_dim_photo_of_16_bits_is_not_brightened(tmp_path, photo):
+    Image.fromarray((photo[..., 0] // 2).astype(np.uint16) * 257).save(tmp_path / "a.png")
+    assert np.array_equal(read_photo(tmp_path / "a.png")[..., 0], photo[..., 0] // 2)
+
+
+def write_wide_tiff(path, strips, order="<", compress=False, **tags):
+    """A 64 x 96 TIFF of 16 bits, with a strip for each array. Pillow itself writes none in colour."""
+    chunks = [(zlib.compress if compress else bytes)(strip.astype(f"{order}u2").tobytes()) for strip in strips]
+    bands, sizes = sum(strip.size for strip in strips) // (64 * 96), tuple(map(len, chunks))
+    directory = TiffImagePlugin.ImageFileDirectory_v2(prefix=b"II" if order == "<" else b"MM")
+    tags |= {"ImageLength": 64, "ImageWidth": 96, "BitsPerSample": (16,) * bands, "SamplesPerPixel": bands}
+    tags |= {"Compression": 8 if compress else 1, "StripByteCounts": sizes}
+    directory.update({ExifTags.Base[name]: value for name, value in tags.items()})
+    directory[ExifTags.Base.StripOffsets] = tuple(sum(sizes[:index]) for index in range(len(sizes)))
+    with path.open("wb") as file:
+        directory.save(file)
+        file.write(b"".join(chunks))
+    return path
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("bits", [12, 16])
+def test_the_layouts_of_scientific_tiffs(tmp_path, photo, order, bits):
+    path, wide = tmp_path / "a.tif", photo.astype(np.uint16) << (bits - 8)
+    planes = (np.moveaxis(wide, 2, 0), order)
+    write_wide_tiff(path, *planes, PhotometricInterpretation=2, PlanarConfiguration=2)
+    assert np.array_equal(read_photo(path), photo)
+    write_wide_tiff(path, *planes, compress=True, PhotometricInterpretation=2, PlanarConfiguration=2)
+    if bits == 16:
+        assert np.array_equal(read_photo(path), photo)
+    else:
+        assert "save the TIFF interleaved" in refusal(read_photo, path)
+    opaque = np.dstack([wide, np.full((64, 96), 65535)])
+    write_wide_tiff(path, [opaque], order, PhotometricInterpretation=2, ExtraSamples=1)
+    assert np.array_equal(read_photo(path), photo)
+    write_wide_tiff(path, [wide[..., 0]], PhotometricInterpretation=0)
+    assert np.array_equal(read_photo(path)[..., 0], 255 - photo[..., 0])

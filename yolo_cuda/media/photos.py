@@ -3,14 +3,14 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from yolo_cuda.media.pixels import JPEG_FORMATS, decode_pixels, has_eight_bits, orientation_of
+from yolo_cuda.media.pixels import BROKEN_EXIF, JPEG_FORMATS, decode_pixels, has_eight_bits, orientation_of
 from yolo_cuda.utils.errors import InputError
 from yolo_cuda.utils.files import PathLike, require_file
 
@@ -129,8 +129,10 @@ def opens_everywhere(path: Path) -> bool:
 
 
 def _is_marked(image: Image.Image) -> bool:
-    # PNG's own `getexif` decodes the pixels, to look for tags behind them. Ours come first.
-    return Image.Image.getexif(image).get(ExifTags.Base.Software) == DRAWING_MARK
+    with suppress(*BROKEN_EXIF):
+        # PNG's own `getexif` decodes the pixels, to look for tags behind them. Ours come first.
+        return Image.Image.getexif(image).get(ExifTags.Base.Software) == DRAWING_MARK
+    return False
 
 
 def photo_size(path: PathLike) -> tuple[int, int]:
