@@ -12,7 +12,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
-file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
 
 # A module of the bindings and the CPU kernels. The tests build a second one around emulated CUDA kernels.
@@ -29,7 +29,7 @@ function(add_kernel_module name architectures)
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-ffp-contract=off;-fno-trapping-math;-fno-math-errno>")
   set_source_files_properties(${PROJECT_SOURCE_DIR}/csrc/bindings.cpp PROPERTIES COMPILE_OPTIONS -O1)
   # The inference layers stand in for oneDNN's, and fuse as those do.
-  file(GLOB inference_sources ${PROJECT_SOURCE_DIR}/csrc/cpu/inference_*.cpp)
+  file(GLOB inference_sources ${PROJECT_SOURCE_DIR}/csrc/cpu/inference/*.cpp)
   set_source_files_properties(${inference_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
   # Only GCC's runtime is the one that torch has loaded already; two runtimes in one process abort or fight.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT APPLE)

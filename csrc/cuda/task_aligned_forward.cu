@@ -189,7 +189,7 @@ YC_DEVICE void finish(const TaskAligned<Real>& loss, const Totals<Real>& totals)
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kCellThreads, sizeof(Real) == 4 ? 6 : 1)
+__global__ void __launch_bounds__(kCellThreads, sizeof(Real) == 4 ? 4 : 1)
     sum_matches(const __grid_constant__ Assigner<Real> loss, Totals<Real> totals) {
   const int slot = blockIdx.x * kCellThreads + thread_index();
   Real sums[kAlignedSums] = {};

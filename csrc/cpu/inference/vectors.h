@@ -7,7 +7,7 @@
 #include "calls/inference.h"
 #include "core/common/arithmetic.h"
 #include "core/common/indexing.h"
-#include "cpu/inference_memory.h"
+#include "cpu/inference/memory.h"
 #include "cpu/memory.h"
 #include "cpu/parallel.h"
 

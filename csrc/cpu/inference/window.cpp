@@ -3,7 +3,7 @@
 // A task is some rows of the output. Where the window lies wholly inside a row, several pixels go together.
 #include <cmath>
 
-#include "cpu/inference_vectors.h"
+#include "cpu/inference/vectors.h"
 
 namespace yolo {
 namespace {

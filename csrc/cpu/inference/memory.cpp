@@ -1,4 +1,4 @@
-#include "cpu/inference_memory.h"
+#include "cpu/inference/memory.h"
 
 #include <algorithm>
 #include <new>

@@ -3,7 +3,7 @@
 // A 1 x 1 convolution reads its input as it lies, and a task is a run of pixels. With a larger window, a task is a row.
 #include <cstring>
 
-#include "cpu/inference_vectors.h"
+#include "cpu/inference/vectors.h"
 
 namespace yolo {
 namespace {

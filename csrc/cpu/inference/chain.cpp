@@ -1,7 +1,7 @@
 // Joins inference layers. A chain lets go of each result as soon as its last reader has run.
 #include <stdexcept>
 
-#include "cpu/inference_vectors.h"
+#include "cpu/inference/vectors.h"
 
 namespace yolo {
 

@@ -5,7 +5,7 @@
 // over the input channels, each of its 16 elements is a matrix product of tiles by channels. The transforms only add
 // and halve, so the result is about as accurate as the plain sum. A task is a block of tiles and a share of the
 // filters.
-#include "cpu/inference_vectors.h"
+#include "cpu/inference/vectors.h"
 
 namespace yolo {
 namespace {
