@@ -48,6 +48,24 @@ def test_heads_for_any_batch_and_layout(zoo, zoo_onnx):
     assert "takes images of [3, 32, 48]" in refusal(heads, images[..., :32])
 
 
+def test_the_cut_keeps_what_only_a_branch_reads(zoo, zoo_onnx, tmp_path):
+    model = onnx.load(zoo_onnx)
+    head = onnx.parser.parse_graph("""
+        head (float[] inner) => (float[] head0) {
+            yes = Constant<value = bool {1}>()
+            negated = Neg(inner)
+            head0 = If(yes) <then_branch = a () => (float[] x) { x = Identity(negated) },
+                             else_branch = b () => (float[] y) { y = Identity(inner) }>
+        }""")
+    at = next(index for index, node in enumerate(model.graph.node) if "head0" in node.output)
+    model.graph.node[at].output[0] = "inner"
+    for offset, node in enumerate(head.node, 1):
+        model.graph.node.insert(at + offset, node)
+    onnx.save(model, tmp_path / "a.onnx")
+    images = torch.rand(1, 3, 32, 48)
+    torch.testing.assert_close(OnnxHeads(tmp_path / "a.onnx", "cpu")(images)[0], -zoo(images)[0], rtol=1e-4, atol=1e-3)
+
+
 def test_the_best_provider_comes_first(zoo_onnx, asked_providers):
     assert OnnxHeads(zoo_onnx).device.type == "cpu"
     OnnxHeads(zoo_onnx, "cpu")
@@ -77,6 +95,8 @@ def test_what_an_export_cannot_do_is_refused(zoo_onnx):
         (lambda model: setattr(model.metadata_props[0], "value", '["a"]'), "1 names for 3 classes"),
         (lambda model: setattr(model.metadata_props[1], "value", "{"), "damaged or has been altered"),
         (lambda model: model.graph.ClearField("node"), "damaged or has been altered"),
+        (lambda model: setattr(model.graph.input[0], "name", "x"), "must be called images"),
+        (lambda model: setattr(model.graph.input[0].type.tensor_type.shape.dim[0], "dim_value", 1), "of any size"),
         (lambda model: setattr(model.graph.node[0], "op_type", "Unknown"), "ONNX Runtime cannot load it"),
     ],
 )

@@ -23,17 +23,18 @@ IMAGES = torch.rand(3, 3, 32, 48, generator=torch.Generator().manual_seed(0))
 
 
 class OwnModule(nn.Module):
-    """With a constant that is no buffer, batch norm, and one head of each shape."""
+    """With constants that are no buffers, batch norm, a linear layer, and one head of each shape."""
 
     def __init__(self):
         super().__init__()
         self.mean = torch.full((3, 1, 1), 0.5)
         self.body = nn.Sequential(nn.Conv2d(3, 8, 3, 4, 1), nn.BatchNorm2d(8), nn.ReLU())
-        self.coarse, self.fine = nn.Conv2d(8, 7, 2, 2), nn.Conv2d(8, 14, 1)
+        self.coarse, self.fine = nn.Conv2d(8, 7, 2, 2), nn.Linear(8, 14)
 
     def forward(self, images):
         features = self.body(images - self.mean)
-        return self.coarse(features), self.fine(features).unflatten(1, (2, 7)).movedim(2, 4)
+        fine = self.fine(features.movedim(1, 3) * torch.ones(8))
+        return self.coarse(features), fine.unflatten(3, (2, 7)).movedim(3, 1)
 
 
 OWN_SPEC = yc.HeadSpec([[(20, 20)], [(5, 8), (8, 5)]], (8, 4), 2)
@@ -140,7 +141,7 @@ def test_diou_nms_is_left_to_the_reader_with_a_warning(zoo, tmp_path):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("float16", 5e-3)])
 def test_a_module_of_ones_own(tmp_path, precision, tolerance):
-    module = OwnModule()
+    module = OwnModule().to(memory_format=torch.channels_last)
     export(module, tmp_path / "a.onnx", (32, 48), nms=False, precision=precision, spec=OWN_SPEC, names=["a", "b"])
     assert (module.training, module.fine.weight.dtype) == (True, torch.float32)
     expected = yc.decode(module.eval()(IMAGES), OWN_SPEC)
@@ -156,6 +157,10 @@ def test_what_cannot_be_exported_is_refused(zoo, tmp_path):
     assert "as .onnx" in refusal(export, OwnModule(), tmp_path / "a.weights", spec=OWN_SPEC)
     zoo.head_convs()[0].weight.data[0] = 1e5
     assert "overflow float16" in refusal(export, zoo, tmp_path / "a.onnx", precision="float16")
+    module = OwnModule()
+    module.body[1].running_var[0] = 1e5
+    message = refusal(export, module, tmp_path / "a.onnx", 32, precision="float16", spec=OWN_SPEC)
+    assert "body.1.running_var overflow float16" in message
     assert not list(tmp_path.iterdir())
 
 

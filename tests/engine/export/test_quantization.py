@@ -76,6 +76,18 @@ def test_a_convolution_of_two_sided_inputs_gets_unsigned_weights(int8):
     assert [graph.constant(each.input[0]).dtype for each in weights] == ["int8", "int8", "uint8", "int8", "int8"]
 
 
+def test_int8_of_a_model_that_stays_mostly_in_float(shapes, val_images, tmp_path):
+    """So few constants are left after quantizing that counting them does not give the decode a free name."""
+    torch.manual_seed(0)
+    thin = [torch.nn.Conv2d(8, 8, 1) for _ in range(6)]
+    wide = (torch.nn.Conv2d(8, 64, 1), torch.nn.Conv2d(64, 256, 3, 1, 1), torch.nn.Conv2d(256, 8, 1))
+    module, spec = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 4, 4), *thin, *wide), yc.HeadSpec([[(9, 9)]], [4], 3)
+    yc.export(module, tmp_path / "a.onnx", 64, nms=False, precision="int8", spec=spec, data=shapes, quiet=True)
+    onnx.checker.check_model(tmp_path / "a.onnx", full_check=True)
+    expected = yc.decode([module(val_images)], spec)
+    torch.testing.assert_close(in_onnxruntime(tmp_path / "a.onnx")(val_images), [expected], rtol=0.01, atol=0.01)
+
+
 def condition(graph, images):
     """Returns the graph's new outputs, and the convolutions whose weights have changed."""
     convolutions = Convolution.all_of(graph)

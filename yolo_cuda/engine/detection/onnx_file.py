@@ -60,9 +60,31 @@ def read_export(path: Path) -> OnnxExport:
         raise InputError(f"{path}: not a whole export of yolo-cuda (its metadata does not describe the heads)")
     try:
         info = _read_info(model, entries)
-        return OnnxExport(_cut_at_heads(model, info), info, json.loads(entries["precision"]))
+        _cut_at_heads(model, info)
+        return OnnxExport(model, info, json.loads(entries["precision"]))
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: the export is damaged or has been altered ({plain(error)[:200]})") from None
+
+
+def prune(model: onnx.ModelProto) -> None:
+    """Drops the nodes and constants that no output needs, and the shapes, which edits may have made untrue."""
+    graph = model.graph
+    needed = {output.name for output in graph.output}
+    for index in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[index].output):
+            del graph.node[index]
+        else:
+            needed.update(_values_read(graph.node[index]))
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in needed:
+            del graph.initializer[index]
+    del graph.value_info[:]
+
+
+def _values_read(node: onnx.NodeProto) -> list[str]:
+    """Also by the bodies of loops and branches, which `onnx.utils.Extractor` overlooks."""
+    inner = [each for attribute in node.attribute for each in attribute.g.node]
+    return [*node.input, *(value for each in inner for value in _values_read(each))]
 
 
 def _read_info(model: onnx.ModelProto, entries: dict[str, str]) -> ModelInfo:
@@ -72,16 +94,19 @@ def _read_info(model: onnx.ModelProto, entries: dict[str, str]) -> ModelInfo:
     spec = HeadSpec(**spec)
     if len(names) != spec.num_classes:
         raise ValueError(f"{len(names)} names for {spec.num_classes} classes")
-    _, _, height, width = (dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim)
+    batch, _, height, width = (dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim)
+    if batch or model.graph.input[0].name != INPUT:
+        raise ValueError(f"its input must be called {INPUT} and take a batch of any size")
     size, beta = as_height_width((height, width)), None if beta is None else float(beta)
     return ModelInfo(spec, [*map(str, names)], size, None, as_resize(resize), beta, {**metadata})
 
 
-def _cut_at_heads(model: onnx.ModelProto, info: ModelInfo) -> onnx.ModelProto:
+def _cut_at_heads(model: onnx.ModelProto, info: ModelInfo) -> None:
     graph, heads = model.graph, head_names(info.spec)
     if not any(heads[0] in node.output for node in graph.node):
         # Version 0.1.0 named only raw heads. Its decode starts by reshaping each, and its networks reshape nothing.
         heads = [node.input[0] for node in graph.node if node.op_type == "Reshape"][: len(heads)]
+    del graph.output[:]
     for name, shape in zip(heads, head_shapes(info), strict=True):
-        graph.value_info.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape]))
-    return onnx.utils.Extractor(model).extract_model([INPUT], heads)
+        graph.output.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape]))
+    prune(model)

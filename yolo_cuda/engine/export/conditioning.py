@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
+from yolo_cuda.engine.detection.onnx_file import prune
 from yolo_cuda.engine.detection.onnx_runtime import open_session
 from yolo_cuda.engine.export.onnx_graph import Graph, attribute
 
@@ -101,7 +102,7 @@ def pool_before_activating(graph: Graph, in_float: Collection[str]) -> None:
             for node, swapped in zip((first, second), attributes, strict=True):
                 del node.attribute[:]
                 node.attribute.extend(swapped)
-    graph.prune()
+    prune(graph.model)
 
 
 def equalize(graph: Graph, convolutions: list[Convolution], statistics: dict[str, Statistics]) -> None:

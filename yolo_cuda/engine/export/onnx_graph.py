@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ class Graph:
         self.model = model
         self.nodes = model.graph.node
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        taken = {
+            *self._constants,
+            *self.writers(),
+        }  # the quantizer gives a constant's name to the node that restores it
+        self._free_names = (name for number in count() if (name := f"yolo/constant_{number}") not in taken)
 
     def readers(self) -> dict[str, list[NodeProto]]:
         """The nodes that read each value now."""
@@ -39,7 +45,7 @@ class Graph:
         """Whole numbers become int64, and others float32."""
         array = np.asarray(content)
         array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32, copy=False)
-        name = f"yolo/constant_{len(self._constants)}"
+        name = next(self._free_names)
         self.model.graph.initializer.append(numpy_helper.from_array(array, name))
         self._constants[name] = self.model.graph.initializer[-1]
         return name
@@ -63,25 +69,6 @@ class Graph:
         self.nodes.append(helper.make_node("Identity", [value], [name], name))
         self.model.graph.output.append(helper.make_tensor_value_info(name, kind, dims))
 
-    def prune(self) -> None:
-        """Drops the nodes and constants that no output needs, and the shapes, which edits may have made untrue."""
-        needed = set(self.outputs())
-        for index in reversed(range(len(self.nodes))):
-            if needed.isdisjoint(self.nodes[index].output):
-                del self.nodes[index]
-            else:
-                needed.update(self.nodes[index].input, _read_by_subgraphs(self.nodes[index]))
-        constants = self.model.graph.initializer
-        for index in reversed(range(len(constants))):
-            if constants[index].name not in needed:
-                del constants[index]
-        del self.model.graph.value_info[:]
-
 
 def attribute(node: NodeProto, name: str, default: Any) -> Any:
     return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
-
-
-def _read_by_subgraphs(node: NodeProto) -> list[str]:
-    inner = [each for branch in node.attribute for each in branch.g.node]
-    return [value for each in inner for value in (*each.input, *_read_by_subgraphs(each))]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from yolo_cuda.common.checks import check_heads
 from yolo_cuda.engine.detection.head_source import ModelInfo
-from yolo_cuda.engine.detection.onnx_file import INPUT, MAX_ONNX_BYTES, head_names
+from yolo_cuda.engine.detection.onnx_file import INPUT, MAX_ONNX_BYTES, head_names, prune
 from yolo_cuda.engine.detection.torch_heads import ModuleHeads
 from yolo_cuda.engine.export.onnx_graph import Graph, attribute
 from yolo_cuda.models import Network
@@ -30,8 +30,8 @@ def trace_network(model: nn.Module, info: ModelInfo, dtype: torch.dtype) -> Grap
     else:
         check_heads(ModuleHeads(model, info, images.device, torch.float32)(images), info.spec)
         module = copy.deepcopy(model)
-    module = _Float32Interface(module, dtype).eval()
     _check_weights(module, dtype)
+    module = _Float32Interface(module, dtype).eval()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # the exporter's, about torch's own insides
@@ -50,16 +50,18 @@ def trace_network(model: nn.Module, info: ModelInfo, dtype: torch.dtype) -> Grap
     graph = Graph(cast(torch.onnx.ONNXProgram, program).model_proto)
     _fold_padding_into_pools(graph)
     _drop_provenance(graph.model)
-    graph.prune()
+    prune(graph.model)
     return graph
 
 
 class _Float32Interface(nn.Module):
     def __init__(self, module: nn.Module, dtype: torch.dtype) -> None:
         super().__init__()
-        self.module, self.dtype = module.to("cpu", dtype), dtype
+        # ONNX has no memory layouts, and the exporter would spell out the views of channels_last as loops.
+        module.to("cpu", dtype, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.module, self.dtype = module, dtype
         for layer in module.modules():  # a float32 constant in a user's forward would widen what follows it
-            if isinstance(layer, nn.Conv2d):
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
                 layer.register_forward_pre_hook(lambda _, inputs: tuple(x.to(dtype) for x in inputs))
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -70,11 +72,14 @@ class _Float32Interface(nn.Module):
 
 def _check_weights(module: nn.Module, dtype: torch.dtype) -> None:
     weights = list(module.parameters())
-    if sum(weight.nbytes for weight in weights) > MAX_ONNX_BYTES:
+    if sum(weight.numel() for weight in weights) * dtype.itemsize > MAX_ONNX_BYTES:
         raise InputError(f"the model's weights are above the limit of {MAX_ONNX_BYTES:,} bytes for an ONNX file")
     if not all(weight.isfinite().all() for weight in weights):
-        cause = "overflow float16; export it in float32" if dtype == torch.float16 else "hold NaN or infinity"
-        raise InputError(f"the model's weights {cause}")
+        raise InputError("the model's weights hold NaN or infinity")
+    # Batch norm's variances are the likeliest to overflow, and an infinite one would silence its channel unnoticed.
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        if tensor.is_floating_point() and (tensor.to(dtype).isinf() & tensor.isfinite()).any():
+            raise InputError(f"the values of {name} overflow float16; export the model in float32")
 
 
 def _fold_padding_into_pools(graph: Graph) -> None:

@@ -14,7 +14,7 @@ import onnx
 from onnx import NodeProto
 from onnxruntime.quantization import QuantType, quantize_static
 
-from yolo_cuda.engine.detection.onnx_file import INPUT
+from yolo_cuda.engine.detection.onnx_file import INPUT, prune
 from yolo_cuda.engine.export.conditioning import Convolution, Statistics, equalize, measure, pool_before_activating
 from yolo_cuda.engine.export.onnx_graph import Graph
 from yolo_cuda.utils.errors import InputError
@@ -39,7 +39,7 @@ def quantize(graph: Graph, images: Sequence[np.ndarray]) -> Graph:
         each.correct_bias(statistics[each.node.input[0]].mean, levels=127.5 if each.node.name in unsigned else 127)
     for convolution in convolutions:
         convolution.store(graph)
-    graph.prune()
+    prune(graph.model)
     overrides = _pooled_ranges(graph, quantized, statistics)
     as_uint8 = [{"axis": 0, "quant_type": QuantType.QUInt8, "symmetric": True}]
     overrides |= {node.input[1]: as_uint8 for node in graph.nodes if node.name in unsigned}
