@@ -107,6 +107,12 @@ def test_classes_are_matched_by_name(model_names, expected, tmp_path):
     assert by_score == [label for label in expected if label >= 0]
 
 
+def test_one_output_never_replaces_another(tmp_path):
+    data, files = samples.plain(tmp_path / "data"), (tmp_path / "a.json", tmp_path / "data/../a.json")
+    with pytest.raises(yc.InputError, match="two outputs"):
+        yc.evaluate(OneBoxOfEachClass(["zebra", "dog", "cat"]), data, json_file=files[0], results_file=files[1])
+
+
 class OneBoxOfEachClass(torch.nn.Module):
     """Sees all its classes in the first cell, by falling score."""
 

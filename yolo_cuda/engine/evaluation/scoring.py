@@ -22,7 +22,7 @@ from yolo_cuda.engine.evaluation.report import REPORT_FILES, write_report
 from yolo_cuda.models.architecture import Size
 from yolo_cuda.reports.progress import Display
 from yolo_cuda.utils.errors import InputError
-from yolo_cuda.utils.files import PathLike, refuse_overwriting, replacing
+from yolo_cuda.utils.files import PathLike, is_stream, refuse_overwriting, replacing
 
 CONF_THRES = 0.001
 IOU_THRES = 0.5
@@ -127,7 +127,7 @@ def _dataset_labels(model_names: list[str], dataset: Dataset, split: Split) -> l
     used = np.unique(split.boxes["label"]).tolist()
     labels = match_classes(model_names, dataset.names, used)
     if missing := sorted({*used} - {*labels}):
-        known = ", ".join(model_names[:10]) + (", ..." if len(model_names) > 10 else "")
+        known = ", ".join(model_names[:10]) + (f" and {len(model_names) - 10:,} more" if len(model_names) > 10 else "")
         cause = f"the model has no class {dataset.names[missing[0]]!r}; its classes are {known}"
         raise InputError(f"{dataset}: {cause}. If it has that class under another name, rename it with names (--names)")
     return labels
@@ -140,7 +140,9 @@ def _check_outputs(out: PathLike | None, files: list[PathLike | None], inputs: S
         if Path(out).exists() and not Path(out).is_dir():
             raise InputError(f"{out}: not a folder")
         paths += [Path(out, name) for name in REPORT_FILES]
-    for path in paths:
+    for index, path in enumerate(paths):
+        if not is_stream(path) and path.resolve() in map(Path.resolve, paths[:index]):
+            raise InputError(f"{path}: two outputs would go to this file; name another for one of them")
         refuse_overwriting(path, inputs)
 
 
