@@ -40,6 +40,8 @@ def has_frames(path: Path) -> bool:
     try:
         if is_motion_jpeg(path):
             return True
+        if _read_jpeg(path, len(_START_OF_JPEG)):  # most photos are, and their headers are slow to parse
+            return False
         with open_photo(path) as (image, _):
             return _has_several_pages(image)
     except UnknownFormatError:
@@ -101,10 +103,13 @@ def is_motion_jpeg(path: Path) -> bool:
     """Whether this is a bare run of three or more JPEGs. Two may be a photo and its gain map."""
     if is_photo(path):
         return False
-    if path.suffix.lower() in _MOTION_JPEG_SUFFIXES:
-        return True
+    return path.suffix.lower() in _MOTION_JPEG_SUFFIXES or _read_jpeg(path, _SEARCHED_BYTES).count(_JOINT_OF_JPEGS) > 1
+
+
+def _read_jpeg(path: Path, size: int) -> bytes:
+    """The first bytes of a file, or none unless it starts as a JPEG."""
     with require_file(path).open("rb") as file:
-        return file.read(2) == _START_OF_JPEG and file.read(_SEARCHED_BYTES).count(_JOINT_OF_JPEGS) > 1
+        return file.read(size) if file.peek().startswith(_START_OF_JPEG) else b""
 
 
 def _is_video(path: Path) -> bool:
