@@ -66,7 +66,7 @@ def plot_confusion(path: Path, outcomes: np.ndarray, names: Sequence[str], conf:
     axes.set_xticks(range(len(ticks)), ticks, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(ticks)), ticks)
     axes.set(xlabel="detected as (background: missed)", ylabel="true class (background: false alarm)")
-    axes.set_title(f"Boxes at confidence {conf:g}, shaded by share of their row", fontsize=10)
+    axes.set_title(f"Boxes at confidence {conf:g},\nshaded by share of their row", fontsize=10)
     _keep_as_text([*axes.get_xticklabels(), *axes.get_yticklabels()])
     save_figure(figure, path)
 
