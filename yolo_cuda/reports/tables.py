@@ -1,14 +1,11 @@
 """Tables of figures, on stdout or as CSV."""
 
 import csv
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from yolo_cuda.utils.files import replacing
 from yolo_cuda.utils.text import plain
-
-_CONTROLS_AND_SURROGATES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -32,5 +29,4 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 def _as_text(cell: str) -> str:
     """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
-    text = _CONTROLS_AND_SURROGATES.sub(lambda found: plain(found[0]), cell)  # all else stays, so that paths open
-    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + text
+    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + plain(cell)
