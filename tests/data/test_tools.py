@@ -92,6 +92,25 @@ def test_an_angle_or_a_leading_confidence_is_not_ignored(text, tmp_path):
         boxes_of(one_photo(tmp_path, text))
 
 
+def test_a_leading_confidence_shows_in_the_rows_that_only_it_explains(tmp_path):
+    rows = [f"0 {confidence} .5 .4 .2 .2" for confidence in (0.4, 0.5, 0.6, 0.95)]
+    with pytest.raises(InputError, match="neither a box and a confidence"):
+        boxes_of(one_photo(tmp_path, "\n".join(rows)))
+
+
+@pytest.mark.parametrize("keypoints", [".5 .5 2 .45 .45 2", "-1 -1 -1 -1"])
+def test_keypoints_among_polygons_give_no_box(keypoints, tmp_path):
+    rows = [SQUARE, SQUARE, "0 .25 .25 .75 .25 .5 .75", f"0 .5 .5 .2 .2 {keypoints}"]
+    dataset, read = read_all(one_photo(tmp_path, "\n".join(rows)))
+    assert read == {"all": {}}
+    assert "a.txt, line 4: among polygons" in dataset.messages(errors=True)[0]
+
+
+def test_image_sets_may_list_a_stem_that_ends_like_a_photo(tmp_path):
+    trees.image_sets(tmp_path, {"a.png": trees.CAT, "a": [(1, 1, 9, 9, 0)]})
+    assert boxes_of(tmp_path) == [(8, 4, 24, 20, "cat"), (1, 1, 9, 9, "cat")]
+
+
 def test_duplicates_are_dropped_and_named(tmp_path):
     dataset = Dataset(one_photo(tmp_path, "0 .5 .5 .5 .5\n1 .5 .5 .5 .5\n0 0.50 .5 .5 .5"))
     assert dataset.read("all").boxes["label"].tolist() == [0, 1]

@@ -97,7 +97,7 @@ def _read_image_sets(
         for number, line in numbered_lines(path, MAX_INDEX_BYTES):
             entry = as_path(line)
             has_ending = is_photo(entry) or entry.suffix.lower() == ".xml"
-            found = xmls.of(path.parent / (entry if has_ending else f"{entry}.xml"))
+            found = xmls.of(path.parent / f"{entry}.xml") or (xmls.of(path.parent / entry) if has_ending else [])
             if len(found) != 1:
                 count = "several XML files" if found else "no XML file"
                 problems.append(Problem(f"{path}, line {number}: {count} for {quoted(line)}"))

@@ -35,6 +35,8 @@ class Reading(NamedTuple):
         used = values[: len(values) // 2 * 2 if is_polygon else 4]  # an odd one out is a confidence or a track id
         if max(used) > PIXELS_ABOVE:
             raise InputError(f"{max(used):g} looks like pixels; YOLO labels are fractions of the photo's sides, 0 to 1")
+        if is_polygon and not _is_in_range(used):
+            raise InputError("among polygons, this row holds 2 or -1 as keypoints do; keep the two kinds apart")
         return around_points(used) if is_polygon else around_centre(*used)
 
 
@@ -70,7 +72,8 @@ def _long_rows(files: Sequence[Path]) -> Iterator[_Row]:
 
 def _sixth_value(rows: list[_Row]) -> str:
     """An angle, or a confidence in front of the box, would make the box another."""
-    if _mostly(_starts_with_box, rows):
+    as_first, as_last = (sum(_starts_with_box(row.values[start:]) for row in rows) for start in (0, 1))
+    if as_first >= max(_MOST * len(rows), as_last):
         if all(0 <= row.values[4] <= 1 for row in rows):
             return "a confidence"
         ids = [(row.file, row.values[4]) for row in rows if row.values[4] != -1]
