@@ -65,7 +65,7 @@ def test_every_label_file_in_a_mixed_tree_is_used_or_named(tmp_path_factory, set
     assert {photo: rows.get(photo) for photo in truth} == {
         photo: [(*row[:4], NAMES[row[4]]) for row in each] for photo, each in truth.items()
     }
-    for file in set(files) - dataset.files_read():
+    for file in set(files) - {record.source for record in dataset.catalog.records(dataset.catalog.parts)}:
         in_results = (f"{root}/runs: " in text and file.is_relative_to(root / "runs") for text in warnings)
         assert any(in_results) or any(str(file.parent) in text and file.name in text for text in warnings), file
     train, val = sides(dataset)
@@ -102,6 +102,7 @@ def test_paths_that_are_named_as_splits_are_splits(tmp_path):
     [
         (["park", "train_station", "test_track"], ["all"]),
         (["pets_train", "pets_val"], ["train", "val"]),
+        (["train_augmented", "val_clean"], ["train", "val"]),
         (["train", "val_night", "more"], ["train", "val", "all"]),
         (["obj_Train_data", "more"], ["train", "all"]),
     ],
@@ -118,6 +119,9 @@ def test_a_stray_file_changes_only_its_own_photo(tmp_path):
     write(tmp_path / "blurred.txt", second.name)
     write(tmp_path / "instances_old.json", json.dumps(samples.coco_content({"gone": CAT})))
     write(tmp_path / "config.yaml", "train: [")
+    write(tmp_path / "logs/val_notes.json", "")
+    write(tmp_path / "old/Annotations/gone.xml", voc_text(CAT))
+    write(unique_photo(tmp_path / "docs/figure.jpg").with_suffix(".txt"), "A cat on a mat")
     write(tmp_path / "cfg/coco.data", "classes = 80\ntrain = /gone/train.txt")
     dataset, cat = Dataset(tmp_path), [(8, 4, 24, 20, "cat")]
     assert all_rows(dataset) == {first: [(1, 1, 9, 9, "dog")], second: cat, third: cat}
@@ -125,6 +129,54 @@ def test_a_stray_file_changes_only_its_own_photo(tmp_path):
     assert f"other labels such as {first.with_suffix('.xml')} are used in place of those in p0.txt" in str(
         dataset.problems
     )
+
+
+def test_paths_are_splits_if_their_names_agree(tmp_path):
+    photos = [set(trees.yolo(tmp_path / name, cats(2))) for name in ("pets_train", "pets_val")]
+    assert sides(Dataset([tmp_path / "pets_train", tmp_path / "pets_val"])) == photos
+
+
+def test_background_beside_a_folder_with_its_own_names_is_used_and_comes_last(tmp_path):
+    background, labelled = unique_photo(tmp_path / "empty/a.jpg"), trees.yolo_beside(tmp_path / "pets", cats(2))
+    assert Dataset(tmp_path).read("all").photos == [*labelled, background]
+
+
+@pytest.mark.parametrize("writer", [trees.yolo, trees.yolo_beside])
+def test_each_split_may_number_its_classes_in_its_own_way(writer, tmp_path):
+    (train,), (val,) = (writer(tmp_path / split, cats(1)) for split in ("train", "val"))
+    write(tmp_path / "val/classes.txt", "dog\ncat")
+    dataset = Dataset(tmp_path)
+    assert all_rows(dataset) == {train: [(8, 4, 24, 20, "cat")], val: [(8, 4, 24, 20, "dog")]}
+    assert sides(dataset) == [{train}, {val}]
+
+
+def test_a_roboflow_export_inside_another_dataset_keeps_to_its_own_folders(tmp_path):
+    old = [photo for split in ("train", "valid") for photo in trees.yolo(tmp_path / split, cats(1))]
+    (new,) = trees.yolo(tmp_path / "new/train", cats(1))
+    write(tmp_path / "new/data.yaml", "train: ../train/images\nval: ../valid/images\nnames: [fox]\nroboflow: {v: 1}")
+    names = {photo: rows[0][4] for photo, rows in all_rows(Dataset(tmp_path)).items()}
+    assert names == dict.fromkeys(old, "cat") | {new: "fox"}
+
+
+@pytest.mark.parametrize("given", ["data.yaml", "train/images"])
+def test_a_label_without_a_photo_is_named_outside_the_given_path(given, tmp_path):
+    orphan = write(samples.roboflow(tmp_path) / "train/labels/gone.txt", yolo_text(CAT))
+    assert Dataset(tmp_path / given).messages(errors=False) == [f"{orphan}: there is no photo for it"]
+
+
+def test_the_files_that_name_classes_and_splits_count_as_read(tmp_path):
+    trees.yolo(tmp_path / "a", cats(1))
+    samples.darknet(tmp_path / "b")
+    samples.coco(tmp_path / "c")
+    files = ("a/classes.txt", "b/obj.data", "b/obj.names", "b/train.txt", "c/annotations/instances_train2017.json")
+    assert {tmp_path / file for file in files} <= Dataset(tmp_path).files_read()
+
+
+def test_voc_photos_may_lie_in_a_further_folder_without_labels(tmp_path):
+    first, second = trees.voc(tmp_path, cats(2))
+    moved = unique_photo(tmp_path / "more" / second.name)
+    second.unlink()
+    assert all_rows(Dataset(tmp_path)).keys() == {first, moved}
 
 
 def test_a_converted_copy_in_the_same_folder_counts_once(tmp_path):

@@ -29,7 +29,8 @@ class Catalog:
 
     def __init__(self, paths: Sequence[Path], yolo_rows: str | None, problems: list[Problem]) -> None:
         self._problems = problems
-        self.sources = find_sources(paths, yolo_rows, problems)
+        self.claims = find_sources(paths, yolo_rows, problems)
+        self.sources = self.claims.sources
         self.parts = [Part(source, split) for source in self.sources for split in source.splits]
         self.records_read: dict[Part, list[Record]] = {}
         self._label_count = 0

@@ -181,9 +181,10 @@ class Dataset:
         return self._batched[name]
 
     def files_read(self) -> set[Path]:
-        """The given paths, and the photos and label files of the splits read so far."""
+        """The given paths, the files that name classes and splits, and the photos and labels read so far."""
         records = (record for records in self.catalog.records_read.values() for record in records)
-        return {*self.paths, *(path for record in records for path in (record.photo, record.source))}
+        files = (path for record in records for path in (record.photo, record.source))
+        return {*self.paths, *self.catalog.claims.files(), *files}
 
     def messages(self, errors: bool) -> list[str]:
         """What has been found wrong so far.

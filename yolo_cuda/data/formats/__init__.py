@@ -1,14 +1,16 @@
 """Finds the datasets under some paths, each in its own format."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+from yolo_cuda.data.formats.claims import Claims
 from yolo_cuda.data.formats.coco import find_coco, open_coco
 from yolo_cuda.data.formats.cvat import find_cvat, open_cvat
 from yolo_cuda.data.formats.labelme import find_labelme
-from yolo_cuda.data.formats.leftovers import note_leftovers
+from yolo_cuda.data.formats.leftovers import note_leftovers, note_orphans
 from yolo_cuda.data.formats.lists import find_lists, open_lists
 from yolo_cuda.data.formats.names import name_classes, names_files_around
 from yolo_cuda.data.formats.settings import SETTINGS_SUFFIXES, find_settings, leave_out_unlisted, open_settings
@@ -18,7 +20,6 @@ from yolo_cuda.data.formats.voc import find_voc
 from yolo_cuda.data.formats.yolo import find_yolo
 from yolo_cuda.data.formats.yolo_rows import READINGS
 from yolo_cuda.data.records import Problem
-from yolo_cuda.data.source import Source
 from yolo_cuda.utils.errors import InputError
 
 # A photo goes to the first that labels it. VOC is early because converters leave YOLO labels and lists in its folder.
@@ -26,20 +27,21 @@ _FINDERS = (find_settings, find_voc, find_coco, find_lists, find_yolo, find_cvat
 _KINDS = "YOLO txt labels, Pascal VOC XML, COCO JSON, CVAT XML, labelme JSON or a list file"
 
 
-def find_sources(paths: Sequence[Path], yolo_rows: str | None, problems: list[Problem]) -> list[Source]:
+def find_sources(paths: Sequence[Path], yolo_rows: str | None, problems: list[Problem]) -> Claims:
     """The datasets in the order of their paths, and of their formats under each. No photo is in two of them."""
     if not paths:
         raise InputError("data must be at least one path")
     if yolo_rows not in (None, *READINGS):
         raise InputError(f"yolo_rows (--yolo-rows) must be {' or '.join(READINGS)}, got {yolo_rows!r}")
     search, trees = Search(yolo_rows, problems), []
+    splits = splits_among(map(_telling_name, paths)) if len(set(paths)) > 1 else {}
     for path in dict.fromkeys(paths):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
+        search.default_split = splits.get(_telling_name(path), UNSPLIT)
         if path.name in ("", ".."):  # the folder's own name tells where its labels are
             path = path.resolve()
         search.claims.begin(path)
-        search.default_split = _split_in_name(path) if len(paths) > 1 else UNSPLIT
         if path.is_dir():
             trees.append(_search(Tree(path, search), _FINDERS))
         else:
@@ -48,7 +50,8 @@ def find_sources(paths: Sequence[Path], yolo_rows: str | None, problems: list[Pr
     search.claims.settle()
     problems += search.claims.warnings()
     problems += (problem for tree in trees for problem in note_leftovers(tree))
-    return search.claims.sources
+    problems += note_orphans(search, {folder for tree in trees for folder in tree.listings})
+    return search.claims
 
 
 def _search(tree: Tree, finders: Sequence[Callable[[Tree], None]]) -> Tree:
@@ -62,11 +65,10 @@ def _search(tree: Tree, finders: Sequence[Callable[[Tree], None]]) -> Tree:
     return tree
 
 
-def _split_in_name(path: Path) -> str:
+def _telling_name(path: Path) -> str:
     """Among several paths, `data/train` and `data/valid/images` say what they are."""
-    folder = path.absolute() if path.is_dir() else path.absolute().parent
-    name = folder.parent.name if is_role(folder.name) else folder.name
-    return splits_among([name]).get(name, UNSPLIT)
+    folder = Path(os.path.normpath(path.absolute() if path.is_dir() else path.absolute().parent))
+    return folder.parent.name if is_role(folder.name) else folder.name
 
 
 def _open_file(path: Path, search: Search) -> None:
@@ -82,7 +84,7 @@ def _open_file(path: Path, search: Search) -> None:
         search.claims.add(source)
     elif suffix in (".txt", ".list", ".lst"):
         source = open_lists(path, {path: split}, search)
-        name_classes(source, names_files_around(path.parent))
+        name_classes(source, names_files_around(path.parent), search)
         search.claims.add(source)
     else:
         raise InputError(f"{path}: a dataset is a folder, or a .yaml, .data, .json, .xml or .txt file")
@@ -100,4 +102,4 @@ def _open_settings_file(path: Path, search: Search) -> None:
     if photo := next((record.photo for record in source.all_listed()), None):
         with suppress(OSError, ValueError):
             if path.parent.resolve() in photo.parent.resolve().parents[:2]:
-                leave_out_unlisted(source, Tree(path.parent, search))
+                leave_out_unlisted([source], Tree(path.parent, search))

@@ -23,7 +23,7 @@ class Claims:
         self._labels: dict[str, Path] = {}  # for each claimed photo's place, its label file
         self._namesakes: dict[str, dict[str, list[Path]]] = {}  # claimed photos of this path, by format and file name
         self._files: set[str] = set()
-        self._outranked: dict[Path, list[Path]] = {}  # for label files that lost, the files that won
+        self._outranked: dict[Path, dict[str, Path]] = {}  # for label files that lost, the winners by photo's place
         self._left_out: dict[str, tuple[Source, list[Path]]] = {}  # by photo's place: whose lists, and its label files
         self._barred: set[str] = set()  # those of them that were left out under the path in hand
 
@@ -54,7 +54,7 @@ class Claims:
             return True
         if label != photo and self._folders.place(winner) != self._folders.place(label):
             self.account_for(label)
-            self._outranked.setdefault(label, []).append(winner)
+            self._outranked.setdefault(label, {})[place] = winner
         return False
 
     def has(self, photo: Path) -> bool:
@@ -70,6 +70,10 @@ class Claims:
     def account_for(self, file: Path) -> None:
         self._files.add(self._folders.place(file))
 
+    def files(self) -> set[Path]:
+        """The files accounted for so far, such as lists, settings and class names."""
+        return set(map(Path, self._files))
+
     def unaccounted(self, files: list[Path]) -> list[Path]:
         if files := [file for file in files if self._folders.place(file) not in self._files]:
             self._index()
@@ -84,11 +88,7 @@ class Claims:
         self._index()
         self.sources = [source for source in self.sources if source not in strays]
         self._indexed = len(self.sources)
-        firsts = (next(source.all_listed()) for source in strays)
-        return [
-            warning(f"{record.source}: none of its photos is there, such as {record.photo}, so it is not used")
-            for record in firsts
-        ]
+        return list(map(_note_lost_photos, strays))
 
     def settle(self) -> None:
         """Once all paths are searched: what stays left out, and whose background each unlabelled photo is."""
@@ -122,12 +122,13 @@ class Claims:
             by_folder.setdefault(label.parent, []).append(label)
         for folder, labels in by_folder.items():
             count = counted(sum(len(self._outranked[label]) for label in labels), "photo")
-            winner, names = self._outranked[labels[0]][0], listed([label.name for label in labels])
+            winner, names = next(iter(self._outranked[labels[0]].values())), listed([label.name for label in labels])
             yield warning(f"{folder}: for {count}, other labels such as {winner} are used in place of those in {names}")
 
     def _has_lost_its_photos(self, source: Source) -> bool:
-        photos = [record.photo for record in source.all_listed()]
-        return bool(photos) and not any(map(self._folders.as_on_disk, photos))
+        records = list(source.all_listed())
+        photos = (record.photo for record in records if record.is_background or record.photo != record.source)
+        return bool(records) and not any(map(self._folders.as_on_disk, photos))
 
     def _label_of_copy(self, photo: Path, format: str) -> Path | None:
         """Converters copy each photo under its name, so that it then lies in the folder once for each format."""
@@ -148,3 +149,12 @@ class Claims:
                     self._labels[self._folders.place(record.photo)] = record.source
                     by_name.setdefault(record.photo.name, []).append(record.photo)
                     self.account_for(record.source)
+
+
+def _note_lost_photos(source: Source) -> Problem:
+    records = list(source.all_listed())
+    files = list(dict.fromkeys(record.source for record in records if not record.is_background))
+    example = f", such as {records[0].photo}" if records[0].photo not in files else ""
+    return warning(
+        f"{listed(files) or source.path}: labels or lists not used, as none of their photos is there{example}"
+    )

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from yolo_cuda.data.formats.folders import Folders
+from yolo_cuda.data.formats.folders import Folders, suffix_of
 from yolo_cuda.data.formats.geometry import around_turned
 from yolo_cuda.data.formats.parsing import HEAD_BYTES, head, json_objects, parse_json
-from yolo_cuda.data.formats.splits import UNSPLIT, split_of
+from yolo_cuda.data.formats.splits import UNSPLIT, split_of, splits_among
 from yolo_cuda.data.formats.tree import Tree
 from yolo_cuda.data.records import BOX, Box, Problem, Record, checked_names, quoted, to_number, to_size
 from yolo_cuda.data.source import Source
@@ -69,13 +69,17 @@ def _is_for_another_task(path: Path, tree: Tree) -> bool:
 
 def _looks_like_coco(path: Path, tree: Tree) -> bool:
     """Label Studio's notes.json has categories and no more. Under a telling name, a failed export counts too."""
-    is_telling = bool(re.search("annotations|instances", path.name) or split_of(path.stem))
+    has_coco_name = bool(re.search("annotations|instances", path.name))
+    is_telling = has_coco_name or bool(split_of(path.stem))
     if tree.has_photo_for(path) and not is_telling:
         return False
     start = head(path).lstrip()
     keys = set(re.findall(rb'"(images|annotations|categories)"\s*:\s*\[', start))
+    if start.startswith(b"["):  # another tool's format
+        return False
     if not start.startswith(b"{"):
-        return is_telling and not start.startswith(b"[") and path.is_file()  # a list is another tool's format
+        stems = (Path(name).stem for name in tree.listings[path.parent] if suffix_of(name) == ".json")
+        return is_telling and (has_coco_name or path.stem in splits_among(stems)) and path.is_file()
     return len(keys) > 1 or (bool(keys) and (is_telling or path.stat().st_size > HEAD_BYTES))
 
 

@@ -9,6 +9,8 @@ from yolo_cuda.data.formats.splits import split_of
 from yolo_cuda.data.records import quoted
 from yolo_cuda.utils.errors import InputError
 
+_EXPORTED = ("train", "valid", "test")  # Roboflow's folders
+
 
 class AbsentEntryError(InputError):
     """An entry is a sound path, but nothing lies there."""
@@ -42,10 +44,12 @@ class Entries:
         raise AbsentEntryError(f"{self._path}: {cause}{never_run}")
 
     def _spellings(self, given: Path) -> list[Path]:
-        spellings = [given]
-        if given.parts[:1] == ("..",):  # Roboflow writes ../train/images for a folder that lies beside the file
-            spellings.insert(0 if "roboflow" in self._settings else 1, Path(*given.parts[1:]))
-        return spellings
+        """Roboflow writes ../train/images for a folder that lies beside the file. One above it is another dataset's."""
+        if given.parts[:1] != ("..",):
+            return [given]
+        beside = Path(*given.parts[1:])
+        is_export = "roboflow" in self._settings and any(is_folder(self._path.parent / name) for name in _EXPORTED)
+        return [beside] if is_export else [given, beside]
 
     def _last_parts(self, given: Path) -> Iterator[Path]:
         """For a path from another machine. What is left of it must still tell it from the other entries."""

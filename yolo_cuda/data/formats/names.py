@@ -1,11 +1,12 @@
 """Files of class names, and which labels each of them speaks for."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from yolo_cuda.common.class_names import read_names
 from yolo_cuda.data.formats.splits import is_role, splits_among
-from yolo_cuda.data.formats.tree import Tree
+from yolo_cuda.data.formats.tree import Search, Tree
 from yolo_cuda.data.records import checked_names
 from yolo_cuda.data.source import Source
 from yolo_cuda.utils.errors import InputError
@@ -37,12 +38,13 @@ def _is_part(folder: Path) -> bool:
     return is_role(folder.name) or bool(splits_among([folder.name]))
 
 
-def name_classes(source: Source, files: list[Path]) -> None:
+def name_classes(source: Source, files: list[Path], search: Search) -> None:
     """Gives a source the names in these files, which must agree."""
     if not files:
         return
     source.names = checked_names(read_names(files[0]), files[0])
-    for file in files[1:]:
+    for file in files:
+        search.claims.account_for(file)
         if read_names(file) != source.names:
             raise InputError(f"{files[0]} and {file} list different classes; keep only the right one")
     compact = read_names(files[0], skip_spacing=True)
@@ -53,17 +55,27 @@ def name_classes(source: Source, files: list[Path]) -> None:
             source.names = compact
 
 
+def _differ(files: list[Path]) -> bool:
+    """A file that cannot be read is reported once its labels are used."""
+    with suppress(InputError, OSError):
+        return len({tuple(read_names(file)) for file in files}) > 1
+    return False
+
+
 class NamesFiles:
     """A names file speaks for the labels in and below its dataset's folder, unless another is nearer to them."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._files: dict[Path, list[Path]] = {folder: [] for folder in tree.yaml_names}
+        by_scope: dict[Path, list[Path]] = {}
         for file in (folder / name for folder, names in tree.listings.items() for name in filter(is_names_file, names)):
-            scope = file.parent
-            while scope != tree.home_of(scope) and _is_part(scope):
-                scope = scope.parent
-            self._files.setdefault(scope, []).append(file)
+            by_scope.setdefault(self._scope_of(file, within_split=False), []).append(file)
+        for files in by_scope.values():
+            # labelImg numbers each folder's classes as they turn up, so train and val may each need their own.
+            are_apart = all(tree.is_in_split(file.parent) for file in files) and _differ(files)
+            for file in files:
+                self._files.setdefault(self._scope_of(file, are_apart), []).append(file)
         if not self._files and _is_inside_dataset(tree.root) and (files := names_files_around(tree.root)):
             self._files[tree.root] = files
         # Such as cfg/obj.names, which has no labels of its own to speak for.
@@ -71,6 +83,12 @@ class NamesFiles:
         self._by_home: dict[Path, tuple[Path, ...]] = {}
         for scope in self._files:
             self._by_home[tree.home_of(scope)] = (*self._by_home.get(tree.home_of(scope), ()), scope)
+
+    def _scope_of(self, file: Path, within_split: bool) -> Path:
+        tree, scope = self._tree, file.parent
+        while scope != tree.home_of(scope) and _is_part(scope) and (tree.is_in_split(scope.parent) or not within_split):
+            scope = scope.parent
+        return scope
 
     def scopes_for(self, *folders: Path) -> tuple[Path, ...]:
         """The folders whose names files apply to a label's folder or, failing that, to its photo's."""
@@ -83,4 +101,4 @@ class NamesFiles:
         scopes = list(scopes)
         source.names = next(filter(None, map(self._tree.yaml_names.get, scopes)), None)
         if source.names is None:
-            name_classes(source, [file for scope in scopes for file in self._files[scope]])
+            name_classes(source, [file for scope in scopes for file in self._files[scope]], self._tree.search)

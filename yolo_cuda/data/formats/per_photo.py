@@ -111,14 +111,12 @@ def _refuse_namesakes(tree: Tree, home: Path, records: list[Record]) -> None:
     """A file whose photo is missing must not take a namesake from another folder, or from another dataset."""
     files, claims = Counterparts(record.source for record in records), Counter(record.photo for record in records)
     kind = records[0].source.suffix[1:].upper()
-    is_at_home = {
-        record.photo: tree.home_of(record.photo.parent) == home for record in records if record.photo != record.source
-    }
-    has_own_photos = any(is_at_home.values())
+    homes = {record.photo: tree.home_of(record.photo.parent) for record in records if record.photo != record.source}
+    others = tree.labelled_homes - {home} if home in homes.values() else set()
     for record in records:
         if claims[record.photo] > 1 and files.of(record.photo) != [record.source]:
             cause = f"there is no photo for it; another {kind} file describes {record.photo}"
             record.errors.append(f"{record.source}: {cause}")
-        elif has_own_photos and not is_at_home.get(record.photo, True):
+        elif homes.get(record.photo) in others:
             record.errors.append(f"{record.source}: there is no photo for it; {record.photo} is another dataset's")
             record.photo = record.source

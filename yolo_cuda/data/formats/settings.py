@@ -37,8 +37,8 @@ def find_settings(tree: Tree) -> None:
         sources += found
     for source in sources:
         claims.add(source)
-    for source in sources:
-        leave_out_unlisted(source, tree)
+    if sources:
+        leave_out_unlisted(sources, tree)
 
 
 def _settings_in(tree: Tree, folder: Path) -> list[Path]:
@@ -83,31 +83,31 @@ def _refuse_rivals(sources: list[Source], search: Search) -> None:
                 raise InputError(f"{source.path.parent}: {both} describe a dataset; give one of them")
 
 
-def leave_out_unlisted(source: Source, tree: Tree) -> None:
-    """Counts the labelled photos that belong to the source, though it does not list them.
+def leave_out_unlisted(sources: list[Source], tree: Tree) -> None:
+    """Counts the labelled photos that belong to a source, though it does not list them.
 
     They lie in the same dataset folder as its photos, or below its file without class names of their own.
     """
-    claims, folders, here = tree.search.claims, tree.search.folders, source.path.parent
-    own = {folders.place(record.photo) for record in source.all_listed()}
-    used = [
-        folder for folder, photos in tree.photos_by_folder.items() if not own.isdisjoint(map(folders.place, photos))
-    ]
-    homes, reaches_out = set(map(tree.home_of, used)), not all(folder.is_relative_to(here) for folder in used)
+    claims, folders = tree.search.claims, tree.search.folders
     free = pair_with_labels((photo for photo in tree.photos if not claims.has(photo)), folders)
     if not (unlisted := [record for record in free if not record.is_background]):
         return
-    names = NamesFiles(tree)
-    for record in unlisted:
-        folder = record.photo.parent
-        is_at_home, is_below = tree.home_of(folder) in homes, folder.is_relative_to(here)
-        has_own_names = any(here in scope.parents for scope in names.scopes_for(record.source.parent, folder))
-        if (is_at_home and (is_below or reaches_out)) or (is_below and not has_own_names):
-            claims.leave_out(source, record.photo, record.source)
+    names, folder_of = NamesFiles(tree), {folders.place(photo): photo.parent for photo in tree.photos}
+    for source in sources:
+        here, own = source.path.parent, (folders.place(record.photo) for record in source.all_listed())
+        used = {folder_of[place] for place in own if place in folder_of}
+        homes, reaches_out = set(map(tree.home_of, used)), not all(folder.is_relative_to(here) for folder in used)
+        for record in (record for record in unlisted if not claims.has(record.photo)):
+            folder = record.photo.parent
+            is_at_home, is_below = tree.home_of(folder) in homes, folder.is_relative_to(here)
+            has_own_names = any(here in scope.parents for scope in names.scopes_for(record.source.parent, folder))
+            if (is_at_home and (is_below or reaches_out)) or (is_below and not has_own_names):
+                claims.leave_out(source, record.photo, record.source)
 
 
 def open_settings(path: Path, search: Search) -> Source:
     """A YAML file with only names gives a source without splits."""
+    search.claims.account_for(path)
     source = _open_darknet(path, search) if path.suffix.lower() == ".data" else _open_yaml(path, search)
     if not source.splits and not (source.names and path.suffix.lower() != ".data"):
         raise InputError(f"{path}: it names no photos; expected at least one of the keys train, val and test")
@@ -158,7 +158,7 @@ def _open_darknet(path: Path, search: Search) -> Source:
 
     names = None
     if "names" in settings:
-        file = file_of("names")
+        search.claims.account_for(file := file_of("names"))
         names = read_names(file, skip_spacing=True)
         names = checked_names(names if str(len(names)) == settings.get("classes") else read_names(file), file)
     keys = _present(_split_keys(settings), ("test",), file_of, search)

@@ -26,14 +26,15 @@ def split_of(name: str) -> str | None:
 def splits_among(names: Iterable[str]) -> dict[str, str]:
     """The names that stand for splits, among those that lie side by side.
 
-    `train_station` beside `park` is a place. `pets_train` is a split beside `pets_val`, or beside plain `val`.
+    `train_station` beside `park` is a place. `pets_train` is a split beside `pets_test`, plain `test`, or any val.
     """
     splits = {name: split for name in names if (split := split_of(name))}
     by_subject: dict[tuple[str, ...], set[str]] = {}
     for name, split in splits.items():
         subject = tuple(word for word in _words(name) if word not in _SPLIT_WORDS and word not in _FILLERS)
         by_subject.setdefault(subject, set()).add(split)
-    return splits if () in by_subject or any(len(found) > 1 for found in by_subject.values()) else {}
+    are_paired = {"train", "val"} <= {*splits.values()} or any(len(found) > 1 for found in by_subject.values())
+    return splits if are_paired or () in by_subject else {}
 
 
 def _words(name: str) -> list[str]:

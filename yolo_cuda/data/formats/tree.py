@@ -13,6 +13,8 @@ from yolo_cuda.data.records import Problem, Record
 from yolo_cuda.media.photos import PHOTO_SUFFIXES
 from yolo_cuda.utils.walk import walk
 
+LABEL_SUFFIXES = (".txt", ".xml", ".json", ".csv")
+
 _MASK_FOLDERS = ("segmentationclass", "segmentationobject")
 
 
@@ -83,7 +85,14 @@ class Tree:
         return normalized(file.stem) in self._photo_stems
 
     def has_photos_below(self, folder: Path) -> bool:
-        return any(each.is_relative_to(folder) for each in self.photos_by_folder)
+        return folder in self._above_photos
+
+    @cached_property
+    def _above_photos(self) -> set[Path]:
+        return {each for folder in self.photos_by_folder for each in (folder, *folder.parents)}
+
+    def is_in_split(self, folder: Path) -> bool:
+        return self._splits[folder] is not None
 
     def split_of(self, folder: Path) -> str:
         """The first folder on the way that names a split decides."""
@@ -100,6 +109,12 @@ class Tree:
     def home_of(self, folder: Path) -> Path:
         """The folder of the dataset that this one belongs to: the last above `images`, `train` and their like."""
         return self._homes.get(folder, self.root)
+
+    @cached_property
+    def labelled_homes(self) -> set[Path]:
+        """The datasets' folders that may have labels, going by their files' endings."""
+        folders = (folder for folder, names in self.listings.items() if {*map(suffix_of, names)} & {*LABEL_SUFFIXES})
+        return set(map(self.home_of, folders))
 
     def background_beside(self, records: list[Record]) -> list[Record]:
         """The other photos in the folders of the records' photos."""

@@ -34,29 +34,51 @@ def find_yolo(tree: Tree) -> None:
     names = NamesFiles(tree)
     groups: dict[tuple[Path, ...], dict[Path, list[Record]]] = {}
     unlabelled: dict[Path, list[Record]] = {}
-    for folder, records in _free_records(tree).items():
-        if label := next((record.source for record in records if not record.is_background), None):
+    for folder, records in _without_captions(_free_records(tree), tree).items():
+        if label := _first_label(records):
             groups.setdefault(names.scopes_for(label.parent, folder), {})[folder] = records
         else:
             unlabelled[folder] = records
     # Where labels lie beside their photos and nothing else is known, any photo below the path belongs to them.
     takes_all = not claims.sources and not any(map(_has_labels_folder, chain(*groups.values())))
-    for folder, records in unlabelled.items():
-        if (scopes := names.scopes_for(folder)) in groups and (takes_all or _has_labels_folder(folder)):
-            groups[scopes][folder] = records
+    for folder, records in unlabelled.items() if groups else ():
+        scopes = names.scopes_for(folder)
+        if takes_all or (scopes in groups and _has_labels_folder(folder)):
+            groups.get(scopes, next(iter(groups.values())))[folder] = records
 
     for scopes, folders in groups.items():
         splits: dict[str, list[Record]] = {}
         for folder in sorted(folders, key=lambda folder: folder.parts):
             splits.setdefault(tree.split_of(folder), []).extend(folders[folder])
-        labels = [record.source for records in splits.values() for record in records if not record.is_background]
-        starts = [first_line(label) for label in spread(labels, 16)]
-        if (claims.sources or len(groups) > 1) and any(starts) and not any(map(is_row, starts)):
-            continue  # notes or captions
         path = Path(os.path.commonpath([tree.home_of(folder) for folder in folders]))
-        source = yolo_source(FORMAT, path, {name: listing(records) for name, records in splits.items()}, tree.search)
+        listers = {name: listing(_background_last(records)) for name, records in splits.items()}
+        source = yolo_source(FORMAT, path, listers, tree.search)
         names.apply(source, scopes)
         claims.add(source)
+
+
+def _first_label(records: list[Record]) -> Path | None:
+    return next((record.source for record in records if not record.is_background), None)
+
+
+def _background_last(records: list[Record]) -> list[Record]:
+    """The order is part of a split's fingerprint, by which a resumed run knows its data."""
+    return sorted(records, key=lambda record: record.is_background)
+
+
+def _without_captions(found: dict[Path, list[Record]], tree: Tree) -> dict[Path, list[Record]]:
+    """Beside other labels, a dataset's worth of text files without any row are notes or captions."""
+    kinds: dict[tuple[Path, bool], list[Path]] = {}
+    for folder, records in found.items():
+        if label := _first_label(records):
+            kinds.setdefault((tree.home_of(folder), label.parent == folder), []).append(folder)
+    captioned: set[Path] = set()
+    for folders in kinds.values() if tree.search.claims.sources or len(kinds) > 1 else ():
+        labels = [record.source for folder in folders for record in found[folder] if not record.is_background]
+        starts = [first_line(label) for label in spread(labels, 16)]
+        if any(starts) and not any(map(is_row, starts)):
+            captioned.update(folders)
+    return {folder: records for folder, records in found.items() if folder not in captioned}
 
 
 def _may_have_free_labels(tree: Tree) -> bool:
@@ -99,7 +121,7 @@ def pair_with_labels(photos: Iterable[Path], folders: Folders) -> list[Record]:
         labels = (label for folder in places[key] for label in folders.find(folder, photo.stem, (".txt",)))
         label = next(labels, None)
         records.append(Record(photo, label, normalized=True) if label else Record.background(photo))
-    return records
+    return _background_last(records)
 
 
 def _label_folders(folder: Path) -> list[Path]:
