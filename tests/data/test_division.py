@@ -12,6 +12,7 @@ from tests.data.trees import CAT, cats, sides, unique_photo
 from yolo_cuda.data.dataset import Dataset
 from yolo_cuda.data.seen import SeenPhotos
 from yolo_cuda.data.selection import choose_photos
+from yolo_cuda.engine.conversion.convert import convert
 from yolo_cuda.utils.errors import InputError
 
 
@@ -143,3 +144,22 @@ def test_photos_that_only_a_further_split_lists_are_named(tmp_path):
     assert [len(side) for side in sides(dataset)] == [2, 1]
     (message,) = dataset.messages(errors=False)
     assert message.endswith("1 photo that only trainval lists, neither trained nor validated on: p3.jpg")
+
+
+def test_a_record_that_began_from_unknown_weights_does_not_vouch_for_other_data(tmp_path):
+    earlier = set(trees.yolo(tmp_path / "earlier", cats(10)))
+    trees.yolo(tmp_path / "later", cats(10))
+    splits = [Dataset(tmp_path / "later").read_for_training(name) for name in ("train", "val")]
+    first = SeenPhotos.from_metadata(SeenPhotos.of_run(*splits, has_past=True).to_metadata())
+    for record in (first, SeenPhotos.of_run(*splits, first)):
+        assert scored(tmp_path / "earlier", record.to_metadata()) == (first_fifth(earlier), 0)
+
+
+def test_converting_does_not_bring_a_copy_of_anothers_test_photo_into_training(tmp_path):
+    for split in ("a/train", "a/val", "b/train", "b/val"):
+        trees.yolo(tmp_path / split, cats(3))
+    trees.yolo(tmp_path / "a/test", cats(1, "copied"))
+    shutil.copytree(tmp_path / "a/test", tmp_path / "b/train", dirs_exist_ok=True)
+    splits = convert([tmp_path / "a", tmp_path / "b"], "yolo", tmp_path / "out")
+    assert [len(split) for split in splits] == [6, 6, 2]
+    assert len(sides(Dataset(tmp_path / "out"))[0]) == 6

@@ -64,7 +64,7 @@ class Division:
     def train(self, seen: SeenPhotos | None) -> list[Record]:
         pool = self._catalog.records(self._roles.pool)
         self._scanner.inspect("train", pool)  # now, so that the ids below need no reading of their own
-        held, leaks = self.held_out(seen), self._leaks()
+        held, leaks = self.held_out(seen), self.leaks()
         records = [record for record in pool if record.photo not in held]
         if not have_boxes(record for record in records if record.photo not in leaks):
             # If even the paths are all the same, the user means to overfit.
@@ -107,7 +107,7 @@ class Division:
             key = part.source.given, part.source.format, part.split
             pools.setdefault(key, []).extend(self._catalog.records([part]))
         whole = self._catalog.records(set(self._roles.pool) - set(self._roles.divided))
-        barred = {groups[photo] for photo in (*self._leaks(), *(record.photo for record in whole))}
+        barred = {groups[photo] for photo in (*self.leaks(), *(record.photo for record in whole))}
         learnt = {groups[photo] for photo in ids if seen and seen.has_trained_on_twin(photo, ids[photo])}
         # Validating on known photos, which `Dataset.note_overlap` warns of, is better than not training at all.
         apart = {photo: number for number, photo in enumerate(ids)}
@@ -118,7 +118,7 @@ class Division:
                 break
         return {record.photo for record in held}
 
-    def _leaks(self) -> set[Path]:
+    def leaks(self) -> set[Path]:
         """The photos of the pool that have a twin in a validation split, or in another source's test split."""
         tests = self._catalog.parts_named("test") if len(self._catalog.sources) > 1 else []
         owners: dict[int, set[Part]] = {}

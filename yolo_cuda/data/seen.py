@@ -20,20 +20,24 @@ class SeenPhotos:
 
     trained: frozenset[int]
     validated: frozenset[int]
+    is_complete: bool = True  # not if training began from weights whose photos are unknown
 
     @classmethod
-    def of_run(cls, train: Split, val: Split, earlier: "SeenPhotos | None" = None) -> Self:
+    def of_run(cls, train: Split, val: Split, earlier: "SeenPhotos | None" = None, has_past: bool = False) -> Self:
         """The record of a run.
 
         Args:
             train: Its training photos.
             val: Its validation photos.
             earlier: The record of the weights that it starts from.
+            has_past: Whether those weights, if they have no record, may have been trained on the user's photos.
         """
         origins = filter(None, map(origin_id, train.photos))
         trained = frozenset(map(_shortened, [*train.photo_ids.tolist(), *origins]))
         validated = frozenset(map(_shortened, val.photo_ids.tolist()))
-        return cls(trained | earlier.trained if earlier else trained, validated)
+        if earlier:
+            return cls(trained | earlier.trained, validated, earlier.is_complete)
+        return cls(trained, validated, not has_past)
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, Any]) -> Self | None:
@@ -41,13 +45,15 @@ class SeenPhotos:
         if _KEY not in metadata:
             return None
         try:
-            return cls(_decoded(metadata[_KEY]["trained"]), _decoded(metadata[_KEY]["validated"]))
+            record = metadata[_KEY]
+            return cls(_decoded(record["trained"]), _decoded(record["validated"]), "incomplete" not in record)
         except (KeyError, TypeError, ValueError):
             raise InputError(f"the model's record of its photos, {_KEY!r} in its metadata, is damaged") from None
 
     def to_metadata(self) -> dict[str, Any]:
         """What to add to a model's metadata."""
-        return {_KEY: {"trained": _encoded(self.trained), "validated": _encoded(self.validated)}}
+        record = {"trained": _encoded(self.trained), "validated": _encoded(self.validated)}
+        return {_KEY: record if self.is_complete else {**record, "incomplete": True}}
 
     def has_trained_on(self, photo_id: int) -> bool:
         return _shortened(photo_id) in self.trained

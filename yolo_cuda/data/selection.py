@@ -28,12 +28,13 @@ def choose_photos(dataset: Dataset, split: str | None, metadata: Mapping[str, An
         The photos, how many of them the model is known to have trained on, and a description.
     """
     seen = SeenPhotos.from_metadata(metadata)
+    is_known = seen.is_complete if seen else "official" in metadata
     means_held_out = split in ("val", "held-out") and split not in dataset.splits and dataset.holds_out
     if split is not None and not means_held_out:
         photos, which = _whole(dataset.read(split))
     elif seen and (unseen := _unseen(dataset, seen)):
         photos, which = unseen
-    elif means_held_out or (dataset.holds_out and _has_pool(dataset) and not (seen or "official" in metadata)):
+    elif means_held_out or (dataset.holds_out and _has_pool(dataset) and not is_known):
         photos, which = _held_out(dataset)
     else:
         photos, which = _whole(_read(dataset, _parts_for_strangers(dataset)))

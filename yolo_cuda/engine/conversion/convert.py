@@ -42,7 +42,7 @@ def convert(data: Paths, to: str, out: Path, yolo_rows: str | None = None, skip_
         splits = [dataset.scanner.checked(name, records) for name, records in _arrange(dataset).items()]
     splits = [split for split in splits if len(split)]
     if to == "yolo":
-        _note_lost_marks(dataset, splits)
+        _note_lost_flags(dataset, splits)
     display.settle_problems(dataset, skip_broken)
     if not any(len(split.boxes) for split in splits):
         raise InputError(f"{dataset}: there is no box to write")
@@ -78,6 +78,11 @@ def _arrange(dataset: Dataset) -> dict[str, list[Record]]:
                 val.append(record)
             elif part.split == "train" or record.photo not in in_val:
                 train.append(record)
+    if leaks := _leaks_that_merging_hides(dataset, val):
+        cause = f"{counted(len(leaks), 'photo')} of train with a copy in another dataset's val or test"
+        dataset.problems.append(warning(f"{dataset}: test gets {cause}"))
+        test += [record for record in train if record.photo in leaks]
+        train = [record for record in train if record.photo not in leaks]
     for part, records in dataset.division.unused().items():
         cause = f"{counted(len(records), 'photo')} that only {part.split} lists, and that training does not use"
         dataset.problems.append(warning(f"{part.source.path}: test gets {cause}"))
@@ -86,9 +91,18 @@ def _arrange(dataset: Dataset) -> dict[str, list[Record]]:
     return {UNSPLIT if is_unsplit else "train": train, "val": val, "test": test}
 
 
-def _note_lost_marks(dataset: Dataset, splits: list[Split]) -> None:
-    for mark, outcome in (("crowd", "left out"), ("difficult", "written as ordinary boxes")):
-        if lost := sum(int(split.boxes[mark].sum()) for split in splits):
+def _leaks_that_merging_hides(dataset: Dataset, val: list[Record]) -> set[Path]:
+    """Within one dataset, only a file that is identical to one of val is kept out of training."""
+    if len(dataset.catalog.sources) == 1 or not (leaks := dataset.division.leaks()):
+        return set()
+    ids = dataset.scanner.ids([*val, *dataset.catalog.records(dataset.roles.pool)])
+    in_val = {ids[record.photo] for record in val}
+    return {photo for photo in leaks if ids[photo] not in in_val}
+
+
+def _note_lost_flags(dataset: Dataset, splits: list[Split]) -> None:
+    for flag, outcome in (("crowd", "left out"), ("difficult", "written as ordinary boxes")):
+        if lost := sum(int(split.boxes[flag].sum()) for split in splits):
             dataset.problems.append(
-                warning(f"{dataset}: YOLO cannot mark boxes as {mark}, so they are {outcome} ({lost:,})")
+                warning(f"{dataset}: YOLO cannot mark boxes as {flag}, so they are {outcome} ({lost:,})")
             )
