@@ -1,5 +1,6 @@
 """`patch` in yolov5, as a package and as a checkout, and in pytorchyolo."""
 
+import functools
 import importlib
 import sys
 from types import SimpleNamespace
@@ -26,11 +27,14 @@ def absent_dependencies(monkeypatch):
 
 def loss_and_gradients(loss, heads, targets):
     total, parts = loss(heads, targets)
-    return total, parts, torch.autograd.grad(total, heads)
+    grads = torch.autograd.grad(total, heads, retain_graph=True)
+    penalty = sum(grad.square().sum() for grad in torch.autograd.grad(total, heads, create_graph=True))
+    return total, parts, grads, torch.autograd.grad(penalty, heads)
 
 
 def assert_yolov5_follows(loss_module, general, kernel_calls):
     heads, targets, rows = make_heads(SPEC, layout="5d", grad=True), make_targets(SPEC, 9), example_rows(5)
+    rows[0, :2] = torch.tensor([[5.0, 5, 10, 10, 1, 1, 0, 0, 0], [5, 3, 10, 6, 1, 0.9, 0, 0, 0]])  # an IoU of 0.6
 
     def results():
         criterion = loss_module.ComputeLoss(yolov5_model(SPEC, fl_gamma=1.5, cls_pw=2.0), autobalance=True)
@@ -88,6 +92,26 @@ def test_the_yolov5_package_and_a_subclass_with_its_own_targets(kernel_calls):
     assert Unmatched(yolov5_model(SPEC))(make_heads(SPEC, layout="5d"), make_targets(SPEC, 9))[1][0] == 0
     assert "Unmatched has its own build_targets" in str(report)
     assert_yolov5_follows(loss, general, kernel_calls)
+
+
+@pytest.mark.parametrize("quirk", ["one class", "thin boxes"])
+def test_a_fork_s_nms_that_differs_on_some_input_is_kept(monkeypatch, quirk):
+    peers.find("yolov5")
+    pytest.importorskip("seaborn")
+    from yolov5.utils import general
+
+    original = general.non_max_suppression
+
+    @functools.wraps(original)
+    def forked(prediction, **options):
+        if quirk == "thin boxes":
+            prediction[..., 4] *= prediction[..., 2] >= 2
+        elif prediction.shape[2] == 6:
+            prediction[..., 5] = 1
+        return original(prediction, **options)
+
+    monkeypatch.setattr(general, "non_max_suppression", forked)
+    assert "its NMS, whose results differ from ours" in str(patch("yolov5"))
 
 
 def test_pytorchyolo(kernel_calls):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 from tests import peers
 from tests.compat.hosted import runs
@@ -122,9 +123,41 @@ class Flattening(nn.Module):
         return x.view(len(x), -1).view_as(x)
 
 
-def test_a_layer_that_needs_its_input_contiguous_keeps_the_original(model):
+def test_a_layer_that_needs_its_input_contiguous_keeps_the_original(model, monkeypatch):
     model.model[3].cv2 = nn.Sequential(model.model[3].cv2, Flattening())
+    assert "Flattening may need contiguous" in str(assert_step_is_unchanged(model))
+    monkeypatch.setattr(Flattening, "__module__", "ultralytics.nn.modules.block")
     assert "cannot take channels_last" in str(assert_step_is_unchanged(model))
+
+
+def test_dropout_drops_the_same_values(model):
+    model.model[3].cv2 = nn.Sequential(model.model[3].cv2, nn.Dropout(0.5))
+    assert "Dropout" in str(assert_step_is_unchanged(model))
+
+
+def test_gradients_keep_their_layout_and_can_be_differentiated(model, kernel_calls):
+    model.model[1].bn.eval()
+    model.model[2].bn.requires_grad_(False)
+    torch.manual_seed(1)
+    targets = make_rows(8, largest=0.4)
+    targets[:, 3] = 0.3 + 0.4 * targets[:, 3]
+    batch = {"img": torch.rand(2, 3, *SIZE), **ultralytics_batch(targets)}
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+
+    def derivatives():
+        grads = torch.autograd.grad(model(batch)[0].sum(), weights, create_graph=True)
+        first = torch.cat([grad.view(-1) for grad in grads])
+        second = torch.cat([grad.flatten() for grad in torch.autograd.grad(first.square().sum(), weights)])
+        return first / first.abs().max(), second / second.abs().max()
+
+    expected = derivatives()
+    patch("ultralytics")
+    kernel_calls.clear()
+    torch.testing.assert_close(derivatives(), expected, rtol=0, atol=1e-3)
+    assert kernel_calls["batch_norm_act"]
+    assert kernel_calls["task_aligned_loss"]
+    images = batch["img"].requires_grad_()
+    assert torch.autograd.grad(model(batch)[0].sum(), images)[0].is_contiguous()
 
 
 def test_other_activations_frozen_norms_and_hooks(model):
@@ -137,9 +170,32 @@ def test_other_activations_frozen_norms_and_hooks(model):
     assert len(seen) == 2
 
 
+def test_a_norm_or_activation_with_another_forward_still_runs(model, monkeypatch):
+    model.model[0].act, model.model[1].bn.forward = nn.Mish(), torch.sin
+    model.model[1].bn.requires_grad_(False)
+    monkeypatch.setattr(nn.Mish, "forward", lambda _, x: x.sin())
+    assert_step_is_unchanged(model)
+
+
+def test_forward_mode_derivatives_of_a_float64_model(model):
+    images = torch.rand(2, *SIZE, 3, dtype=torch.float64).permute(0, 3, 1, 2)
+    model.double()
+
+    def losses():
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(images, images.flip(0))
+            return forward_ad.unpack_dual(model({"img": dual, **batch})[0]), model({"img": images, **batch})[0]
+
+    batch = ultralytics_batch(torch.tensor([[0, 1, 0.5, 0.5, 0.3, 0.3]]))
+    expected = losses()
+    patch("ultralytics")
+    torch.testing.assert_close(losses(), expected, rtol=1e-4, atol=0)
+
+
 def test_what_a_program_gets_to_see_keeps_its_layout(release, model):
     patch("ultralytics")
     images, hooked, seen = torch.rand(2, 3, 64, 64), copy.deepcopy(model), []
+    hooked(images)
     hooked.model[2].register_forward_hook(lambda layer, inputs, output: seen.append(output))
     hooked(images)
     outputs = model(images) if release == "8.3.0" else model(images)["feats"]
@@ -164,7 +220,7 @@ def test_a_loss_that_was_edited_is_kept(loss_module, monkeypatch):
     assert "its loss, whose results differ from ours" in str(report)
 
 
-@pytest.mark.parametrize("change", ["gradient", "attribute", "part", "method"])
+@pytest.mark.parametrize("change", ["gradient", "attribute", "part", "hook", "method"])
 def test_a_loss_that_is_changed_after_patching_is_kept(loss_module, loss_inputs, monkeypatch, change):
     class Shifted(loss_module.v8DetectionLoss):
         def bbox_decode(self, *arguments):
@@ -172,7 +228,11 @@ def test_a_loss_that_is_changed_after_patching_is_kept(loss_module, loss_inputs,
 
     report, original = patch("ultralytics"), loss_module.bbox_iou
     criterion = (Shifted if change == "method" else loss_module.v8DetectionLoss)(ultralytics_model())
-    if change == "gradient":
+    if change in ("attribute", "part", "hook"):
+        criterion(*loss_inputs)
+    if change == "hook":
+        criterion.assigner.register_forward_hook(lambda *_: None)
+    elif change == "gradient":
         monkeypatch.setattr(loss_module, "bbox_iou", lambda a, *b, **options: original(a.detach(), *b, **options))
     elif change == "attribute":
         criterion.bce.pos_weight = torch.tensor(3.0)
@@ -198,6 +258,8 @@ def test_nms_takes_the_release_s_own_positional_arguments(release, kernel_calls)
     arguments = (0.3, 0.5, [1, 2], False, True, *([] if release == peers.LATEST else [()]), 4)
     kernel_calls.clear()
     patched = module.non_max_suppression((rows.clone(), None), *arguments)
+    assert kernel_calls["select_rows"] == 1
+    module.non_max_suppression(rows.clone(), max_wh=0)
     assert kernel_calls["select_rows"] == 1
     with pytest.raises(AssertionError, match="Invalid Confidence threshold"):
         module.non_max_suppression(rows, 2.0)

@@ -12,8 +12,9 @@ from torch import Tensor
 from yolo_cuda.common.spec import HeadSpec
 from yolo_cuda.compat import pytorchyolo, yolov5
 from yolo_cuda.compat.comparison import comparing, copy_on_cpu, example_targets, loss_and_gradients, same
+from yolo_cuda.compat.double_backward import allow_double_backward, ratio_twin
 from yolo_cuda.compat.patching.nms import common_options, example_rows, nms_plan
-from yolo_cuda.compat.patching.replacement import Differs, FirstCallComparison, NotCovered, Plan, Swap, runs_on
+from yolo_cuda.compat.patching.replacement import Differs, LossComparison, NotCovered, Plan, Swap, runs_on
 
 _SPEC = HeadSpec.yolov3(3)
 _HYP = {"box": 0.05, "obj": 1.0, "cls": 0.5, "cls_pw": 1.0, "obj_pw": 1.0, "fl_gamma": 0.0, "anchor_t": 4.0}
@@ -37,9 +38,10 @@ def _yolov5_call(criterion: Any, p: Sequence[Tensor], targets: Tensor) -> Any:
     """Runs the adapter on the state of their loss object, which has the attributes of a head and of the adapter."""
     adapter = yolov5.ComputeLoss(SimpleNamespace(model=[criterion], hyp=criterion.hyp))
     vars(adapter).update(vars(criterion), sort_obj_iou=criterion.sort_obj_iou)
-    result = adapter(p, targets)
+    total, parts = adapter(p, targets)
     criterion.balance = adapter.balance
-    return result
+    allow_double_backward(total, ratio_twin)
+    return total, parts
 
 
 def yolov5_loss(module: ModuleType) -> Plan:
@@ -50,14 +52,14 @@ def yolov5_loss(module: ModuleType) -> Plan:
         ours, theirs = (partial(call, copy_on_cpu(criterion)) for call in (_yolov5_call, original))
         return _losses_agree(ours, theirs, criterion.anchors, criterion.nc, gradients)
 
-    first_call = FirstCallComparison(partial(agrees, gradients=True))
+    comparison = LossComparison(partial(agrees, gradients=True))
 
     def call(self: Any, p: Sequence[Tensor], targets: Tensor) -> Any:
         if not runs_on(p[0]):
             return NotImplemented
         if type(self).build_targets is not build_targets:
             raise NotCovered(f"{type(self).__name__} has its own build_targets")
-        first_call.verdict(self)
+        comparison.verdict(self)
         return _yolov5_call(self, p, targets)
 
     strides = torch.tensor(_SPEC.strides)
@@ -68,10 +70,13 @@ def yolov5_loss(module: ModuleType) -> Plan:
     return Plan([Swap(loss_class, "__call__", call)])
 
 
+def _rows(num_classes: int) -> Tensor:
+    return example_rows(1 + num_classes)
+
+
 def yolov5_nms(module: ModuleType) -> Plan:
-    rows = example_rows(1 + 3)
-    options = common_options(rows) | {"nm": (example_rows(1 + 3 + 2), {"nm": 2})}
-    return nms_plan(module, yolov5.non_max_suppression, rows, options)
+    options = common_options(_rows(3)) | {"nm": (_rows(3 + 2), {"nm": 2})}
+    return nms_plan(module, yolov5.non_max_suppression, _rows, options)
 
 
 def pytorchyolo_loss(module: ModuleType) -> Plan:
@@ -93,7 +98,9 @@ def pytorchyolo_loss(module: ModuleType) -> Plan:
             return NotImplemented
         if not agrees(gradients=True):
             raise NotCovered("its gradients differ from ours")
-        return pytorchyolo.compute_loss(predictions, targets, model)
+        total, parts = pytorchyolo.compute_loss(predictions, targets, model)
+        allow_double_backward(total, ratio_twin)
+        return total, parts
 
     if not agrees(gradients=False):
         raise Differs
@@ -101,4 +108,4 @@ def pytorchyolo_loss(module: ModuleType) -> Plan:
 
 
 def pytorchyolo_nms(module: ModuleType) -> Plan:
-    return nms_plan(module, pytorchyolo.non_max_suppression, example_rows(1 + 3), {})
+    return nms_plan(module, pytorchyolo.non_max_suppression, _rows, {})

@@ -6,6 +6,7 @@ turns its input to channels_last, and only in training, once it has found that a
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -13,8 +14,10 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 
 from yolo_cuda.compat.comparison import same
+from yolo_cuda.compat.double_backward import allow_double_backward, norm_twin
 from yolo_cuda.compat.patching.replacement import Differs, NotCovered, Plan, Swap, runs_on
 from yolo_cuda.ops.norm_act import batch_norm_act
 from yolo_cuda.utils.torch_internals import has_hooks
@@ -31,6 +34,11 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return tensor.is_contiguous(memory_format=torch.channels_last) and not tensor.is_contiguous()
 
 
+def _is_altered(layer: nn.Module) -> bool:
+    """Whether a program has hooked one of torch's layers, or given it another `forward`."""
+    return has_hooks(layer) or "forward" in vars(layer) or not type(layer).forward.__module__.startswith("torch.nn.")
+
+
 def _fused_forward(self: Any, x: Tensor) -> Any:
     if not runs_on(x):
         return NotImplemented
@@ -39,9 +47,11 @@ def _fused_forward(self: Any, x: Tensor) -> Any:
     if options is None or type(norm) is not nn.BatchNorm2d:
         raise NotCovered(f"we do not fuse {type(norm).__name__} with {type(act).__name__}")
     x = self.conv(x)
-    if _is_channels_last(x) and not (has_hooks(norm) or has_hooks(act)):
-        return batch_norm_act(x, norm, **options)
-    return act(norm(x))
+    if not _is_channels_last(x) or _is_altered(norm) or _is_altered(act) or unpack_dual(x).tangent is not None:
+        return act(norm(x))
+    output = batch_norm_act(x, norm, **options)
+    allow_double_backward(output, partial(norm_twin, act))
+    return output
 
 
 def _contiguous(outputs: Any) -> Any:
@@ -65,12 +75,17 @@ class _ChannelsLastTraining:
             return NotImplemented
         if _is_channels_last(next(model.parameters(), x)):  # the first convolution changes the layout anyway
             return NotImplemented
+        if x.requires_grad:  # its gradient would come back in channels_last
+            return NotImplemented
         if model in self._failed:
             raise NotCovered(self._failed[model])
+        _check_layers(model)
 
         def run() -> Any:
             return _contiguous(self._predict_once(model, x.to(memory_format=torch.channels_last), *args, **kwargs))
 
+        if model not in self._passed:
+            _keep_gradients_contiguous(model)
         passed = self._passed.setdefault(model, set())
         try:
             outputs = run() if x.shape in passed else _trial(model, run)
@@ -81,16 +96,33 @@ class _ChannelsLastTraining:
         return outputs
 
 
-def _trial(model: Any, run: Callable[[], Any]) -> Any:
+def _check_layers(model: Any) -> None:
+    """What a trial would not show. Hooks and layers may be added at any time, so every pass is checked."""
+    for layer in model.model.modules():
+        kind = type(layer)
+        if has_hooks(layer):
+            raise NotCovered("this model's layers have hooks, whose users may need contiguous activations")
+        if not kind.__module__.startswith(("torch.", "ultralytics.")):  # it may read raw memory, or fail in backward
+            raise NotCovered(f"this model's {kind.__name__} may need contiguous activations")
+        if kind is nn.Dropout and layer.p > 0:
+            raise NotCovered("this model's Dropout would drop other values in channels_last")
+
+
+def _keep_gradients_contiguous(model: nn.Module) -> None:
+    """`.grad` takes its weight's layout anyway, but what `torch.autograd.grad` returns does not."""
+    for weight in model.parameters():
+        if weight.requires_grad and weight.dim() == 4 and weight.shape[2:].numel() > 1:
+            weight.register_hook(_contiguous)
+
+
+def _trial(model: nn.Module, run: Callable[[], Any]) -> Any:
     """If the pass fails, the norms' statistics are put back, so that the original can repeat it."""
-    if any(has_hooks(layer) for layer in model.model.modules()):
-        raise NotCovered("this model's layers have hooks, whose users may need contiguous activations")
     statistics = [(buffer, buffer.clone()) for buffer in model.buffers()]
     try:
         return run()
     except torch.OutOfMemoryError:
         raise
-    except (RuntimeError, AssertionError) as error:  # mostly a `view` in a layer of the user's
+    except (RuntimeError, AssertionError) as error:  # mostly a `view` in a layer that the user has added to the package
         for buffer, before in statistics:
             buffer.data.copy_(before)
         raise NotCovered(f"this model cannot take channels_last activations ({error})") from None

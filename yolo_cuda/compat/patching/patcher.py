@@ -118,7 +118,7 @@ class Patch:
             except Exception as error:  # their code may have changed in any way, and the program must go on
                 swaps, limits = [], [f"its {label}, which could not be compared ({_one_line(repr(error))})"]
             self._replacements += [Replacement(swap, partial(self._refuse, package, label)) for swap in swaps]
-            if swaps:
+            if swaps and label not in self.replaced.get(package, ()):  # yolov5 may be there as package and checkout
                 self.replaced.setdefault(package, []).append(label)
             if limits:
                 self.kept.setdefault(package, []).extend(limits)

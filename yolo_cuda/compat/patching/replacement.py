@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from yolo_cuda.compat.comparison import comparing, is_comparing
 from yolo_cuda.ops.norm_act import bias_act_
-from yolo_cuda.utils.torch_internals import in_func_transform
+from yolo_cuda.utils.torch_internals import has_hooks, in_func_transform
 
 
 class Differs(Exception):
@@ -46,21 +46,28 @@ class Plan(NamedTuple):
 Piece = Callable[[ModuleType], Plan]
 
 
-class FirstCallComparison:
-    """Programs change their loss objects, also after patching. So each is compared again, at its first call."""
+class LossComparison:
+    """Programs change their loss objects. So each is compared at its first call, and again when it has a new part."""
 
     def __init__(self, compare: Callable[[Any], Any]) -> None:
         self._compare = compare
-        self._verdicts: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+        self._verdicts: WeakKeyDictionary[Any, tuple[list[Any], Any]] = WeakKeyDictionary()
 
     def verdict(self, criterion: Any) -> Any:
         """What `compare` has returned for the object. Raises NotCovered if that was false, or if it failed."""
-        if criterion not in self._verdicts:
-            self._verdicts[criterion] = None
+        name = type(criterion).__name__
+        modules = [each for part in vars(criterion).values() if isinstance(part, nn.Module) for each in part.modules()]
+        if any(map(has_hooks, modules)):
+            raise NotCovered(f"a part of this {name} has hooks")
+        parts = [part for module in modules for part in (module, type(module).forward, *module.buffers(recurse=False))]
+        compared, verdict = self._verdicts.get(criterion, (None, None))
+        if compared is None or list(map(id, compared)) != list(map(id, parts)):
+            verdict = None
             with contextlib.suppress(Exception), comparing():
-                self._verdicts[criterion] = self._compare(criterion)
-        if not (verdict := self._verdicts[criterion]):
-            raise NotCovered(f"this {type(criterion).__name__} does not give the results that ours does")
+                verdict = self._compare(criterion)
+            self._verdicts[criterion] = parts, verdict
+        if not verdict:
+            raise NotCovered(f"this {name} does not give the results that ours does")
         return verdict
 
 
@@ -103,7 +110,7 @@ class Replacement:
             try:
                 if (result := swap.ours(*args, **kwargs)) is not NotImplemented:
                     return result
-            except (NotCovered, TypeError, ValueError) as error:
+            except (NotCovered, NotImplementedError, TypeError, ValueError) as error:
                 refusal = str(error)
             result = original(*args, **kwargs)  # for input that is simply wrong, it raises what the program expects
             if refusal is not None:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from yolo_cuda.compat.patching.conv import conv_piece
 from yolo_cuda.compat.patching.nms import Example, common_options, example_rows, nms_plan
-from yolo_cuda.compat.patching.replacement import Differs, FirstCallComparison, NotCovered, Piece, Plan, Swap, runs_on
+from yolo_cuda.compat.patching.replacement import Differs, LossComparison, NotCovered, Piece, Plan, Swap, runs_on
 from yolo_cuda.compat.ultralytics.fused_loss import FusedLoss
-from yolo_cuda.compat.ultralytics.nms import non_max_suppression
+from yolo_cuda.compat.ultralytics.nms import MAX_WH, non_max_suppression
 from yolo_cuda.compat.ultralytics.releases import example_criterion, matching_loss
 
 
@@ -29,7 +29,7 @@ class _LossMethod:
             "bbox_loss": module.BboxLoss,
             "bce": nn.BCEWithLogitsLoss,
         }
-        self._first_call = FirstCallComparison(partial(matching_loss, theirs=theirs, ours=ours, gradients=True))
+        self._comparison = LossComparison(partial(matching_loss, theirs=theirs, ours=ours, gradients=True))
         if matching_loss(example_criterion(self._class), theirs, ours) is None:
             raise Differs
 
@@ -45,7 +45,7 @@ class _LossMethod:
             raise NotCovered(f"ours has no argument {next(iter(others))}")
         if not runs_on(criterion.proj):
             return NotImplemented
-        return self._ours(self._first_call.verdict(criterion), criterion, preds, batch)
+        return self._ours(self._comparison.verdict(criterion), criterion, preds, batch)
 
 
 def _loss_piece(_: ModuleType) -> Plan:
@@ -65,20 +65,28 @@ def _loss_piece(_: ModuleType) -> Plan:
 
 
 def _is_left_to_them(prediction: Tensor, arguments: Mapping[str, Any]) -> bool:
-    """End-to-end rows are only filtered, and an IoU threshold of 0 is degenerate. Releases differ in both."""
-    return prediction.shape[-1] == 6 or arguments.get("end2end", False) or arguments.get("iou_thres") == 0
+    """End-to-end rows are only filtered, and an IoU threshold of 0 is degenerate. Releases differ in both.
+
+    A lowered `max_wh` lets classes suppress each other.
+    """
+    is_final = prediction.shape[-1] == 6 or arguments.get("end2end", False)
+    return is_final or arguments.get("iou_thres") == 0 or arguments.get("max_wh", MAX_WH) < MAX_WH
+
+
+def _rows(channels: int) -> Tensor:
+    return example_rows(channels).mT
 
 
 def _nms_piece(_: ModuleType) -> Plan:
     module = import_module("ultralytics.utils.nms" if find_spec("ultralytics.utils.nms") else "ultralytics.utils.ops")
-    rows, with_extra = example_rows(3).mT, example_rows(3 + 1).mT
+    rows, with_extra = _rows(3), _rows(3 + 1)
     options: dict[str, Example] = {
         **common_options(rows),
         "nc": (with_extra, {"nc": 3}),
         "rotated": (with_extra, {"nc": 3, "rotated": True}),
         "return_idxs": (rows, {"return_idxs": True}),
     }
-    return nms_plan(module, non_max_suppression, rows, options, _is_left_to_them)
+    return nms_plan(module, non_max_suppression, _rows, options, _is_left_to_them)
 
 
 def _patch_worker(trainer: Any) -> None:

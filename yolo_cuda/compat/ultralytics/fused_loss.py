@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from yolo_cuda.common.task_aligned import TaskAlignedRecipe, cell_centres, second_stride
+from yolo_cuda.compat.double_backward import allow_double_backward, task_aligned_twin
 from yolo_cuda.ops.task_aligned import task_aligned_loss
 from yolo_cuda.reference.boxes import corners
 
@@ -87,7 +88,8 @@ class FusedLoss:
             raise ValueError(f"the heads' grids are {grids}, expected {recipe.grids(*size)} at strides {self.strides}")
         weights = getattr(criterion, "class_weights", None)
         _, parts, assigned, _ = task_aligned_loss(preds["boxes"], preds["scores"], targets, size, recipe, weights)
-        return parts, assigned
+        allow_double_backward(parts, task_aligned_twin)
+        return parts.float(), assigned  # as the original does for a float64 model
 
     def _logged(self, criterion: Any, parts: Tensor) -> Any:
         parts = parts.detach()

@@ -12,6 +12,7 @@ from yolo_cuda.common.suppression import RowFormat, is_among
 from yolo_cuda.compat.common import first_prediction, with_labels
 from yolo_cuda.ops.postprocessing import MAX_CANDIDATES, gather_rows, select_rows
 
+MAX_WH = 7680  # the original's offset between classes
 _UPRIGHT_ROWS = RowFormat(has_objectness=False, round_corners=True)
 _ROTATED_ROWS = RowFormat(has_objectness=False, rotated=True)
 
@@ -27,7 +28,7 @@ def non_max_suppression(
     nc: int = 0,
     max_time_img: float = 0.05,
     max_nms: int = MAX_CANDIDATES,
-    max_wh: int = 7680,
+    max_wh: int = MAX_WH,
     rotated: bool = False,
     end2end: bool = False,
     return_idxs: bool = False,
