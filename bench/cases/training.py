@@ -62,7 +62,7 @@ def training_from_jpeg(model, batch):
 
     def from_files():
         with tempfile.TemporaryDirectory() as out:
-            flags = {"model": model, "batch": batch, "epochs": 3, "val_every": 3, "cache_gb": 0}
+            flags = {"model": model, "batch": batch, "size": (SIZE, SIZE), "epochs": 3, "val_every": 3, "cache_gb": 0}
             history = yc.train(find_real_data() / "bccd", out=out, quiet=True, **flags).history
         return batch / history[1]["images_per_second"]
 

@@ -6,8 +6,12 @@ import torch
 import yolo_cuda as yc
 from yolo_cuda.data.shapes import write_shapes
 from yolo_cuda.engine.diagnostics.demo import small_architecture
+from yolo_cuda.engine.training.data import read_data
 from yolo_cuda.engine.training.rates import Rates, default_batch
-from yolo_cuda.weights import build
+from yolo_cuda.engine.training.settings import Settings
+from yolo_cuda.engine.training.start import first_model
+from yolo_cuda.reports.progress import Display
+from yolo_cuda.weights import build, open_pretrained
 from yolo_cuda.weights.cfg.writer import format_cfg
 
 
@@ -46,6 +50,12 @@ def test_the_starting_weights_stay_best_until_they_are_beaten(trained, few_more,
     assert result.history[-1]["AP"] < result.start["AP"] == result.metrics["AP"]
     assert best.spec == start.spec != yc.load(result.last).spec
     torch.testing.assert_close(best.state_dict(), start.state_dict(), rtol=0, atol=0)
+
+
+def test_a_model_that_knows_the_classes_keeps_even_poor_anchors(trained, few_more):
+    settings, display = Settings(size=512), Display(quiet=True)
+    start = first_model(settings, read_data(few_more, settings, {}, display), open_pretrained(trained), display)
+    assert start.model.spec == yc.load(trained).spec
 
 
 def test_trained_layers_learn_by_their_size_and_by_the_number_of_boxes():

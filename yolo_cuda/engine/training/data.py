@@ -43,4 +43,5 @@ def read_data(paths: Paths, settings: Settings, metadata: Mapping[str, Any], dis
         f"{dataset}: {dataset.format} labels, {len(dataset.names):,} class{'es' * (len(dataset.names) != 1)}, {counts}"
     )
     fingerprint = sha256(ascii([train.fingerprint(), val.fingerprint(), dataset.names]).encode()).hexdigest()
-    return Data(str(dataset), train, val, dataset.names, SeenPhotos.of_run(train, val, earlier), fingerprint)
+    seen = SeenPhotos.of_run(train, val, earlier, has_past=bool(settings.weights) and "official" not in metadata)
+    return Data(str(dataset), train, val, dataset.names, seen, fingerprint)

@@ -39,12 +39,13 @@ def first_model(settings: Settings, data: Data, pretrained: Pretrained | None, d
     if settings.freeze >= min(architecture.heads):
         raise InputError(f"freeze must be below {min(architecture.heads)}, so that the heads can learn")
 
-    refitted = _with_anchors(architecture, data.train, settings, display)
+    knows_all_classes = len(filled) == len(architecture.convs) and kept.keys() >= {*data.train.boxes["label"].tolist()}
+    # However poor its anchors are, such a model has learnt to work with them, and would lose that with others.
+    keeps_anchors = knows_all_classes and settings.anchors != "fit"
+    refitted = architecture if keeps_anchors else _with_anchors(architecture, data.train, settings, display)
     learning = Network.from_state(refitted, model.state_dict(), data.names)
     model.metadata, learning.metadata = data.seen.to_metadata(), data.seen.to_metadata()
-    is_whole = len(filled) == len(architecture.convs) and refitted is architecture
-    knows_all_classes = is_whole and kept.keys() >= {*data.train.boxes["label"].tolist()}
-    return Start(learning, model.eval() if kept else None, filled, knows_all_classes)
+    return Start(learning, model.eval() if kept else None, filled, keeps_anchors)
 
 
 def _architecture(settings: Settings, trained: Architecture | None, num_classes: int) -> Architecture:
