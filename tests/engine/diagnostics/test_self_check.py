@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.conftest import ROOT
+from yolo_cuda.cli.diagnostics import _DEMO_BATCH, _DEMO_SIDE
 from yolo_cuda.engine.diagnostics.self_check import check_kernels
 
 DIGESTS = """
@@ -26,6 +27,10 @@ def test_every_gpu_entry_point_is_checked(pretend_gpu):
     with pretend_gpu.counting() as counts:
         assert [check for check in check_kernels(pretend_gpu.device) if check.fault] == []
     assert {name.split()[1] for name in counts.operations if name.startswith("yolo_cuda ")} == bound
+
+
+def test_the_kernels_pass_at_the_demos_size(hardware):
+    assert [check for check in check_kernels(hardware, _DEMO_BATCH, _DEMO_SIDE) if check.fault] == []
 
 
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")

@@ -50,7 +50,7 @@ def _fault(on_device: Operation, on_host: Operation) -> str | None:
         results = [result.cpu() for result in on_device(_kernels())]
     except RuntimeError as error:
         return f"does not run: {' '.join(str(error).split())}"
-    for ours, exact in zip(results, on_host(_twins()), strict=True):
+    for ours, exact in zip(results, on_host(_twins(exact=True)), strict=True):
         # One rounding to the result's own type, on top of float32's error.
         rtol = 1e-4 + torch.finfo(ours.dtype).eps if ours.is_floating_point() else 0
         if ours.shape != exact.shape or not torch.allclose(ours.double(), exact.double(), rtol, 1e-5):
@@ -84,13 +84,15 @@ def _kernels() -> SimpleNamespace:
     return SimpleNamespace(**vars(ops) | others)
 
 
-def _twins() -> SimpleNamespace:
+def _twins(exact: bool = False) -> SimpleNamespace:
     def best_scores(rows: Tensor) -> Tensor:
         found = reference.suppression.select(rows, 0.25, 0.45, 300, False, False, None)
         return torch.cat([detections[:, 4] for detections in found.to_list()])
 
     def batch_norm_act(x: Tensor, norm: nn.BatchNorm2d, residual: Tensor, activation: str) -> Tensor:
-        return _STOCK_ACTIVATIONS[activation](norm(x.float())) + residual
+        if exact:  # torch's own float32 variance is off by 1e-4 over ten thousand pixels
+            x, norm = x.double(), norm.double()
+        return _STOCK_ACTIVATIONS[activation](norm(x)) + residual
 
     def bias_act_(x: Tensor, bias: Tensor) -> Tensor:
         return _STOCK_ACTIVATIONS["leaky"](x + bias[:, None, None])
