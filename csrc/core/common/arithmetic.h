@@ -120,8 +120,9 @@ YC_INLINE double logarithm(double x) { return log(x); }
 
 YC_INLINE float logarithm(float x) {
   // Splits x into 2^octave times a mantissa in [0.75, 1.5).
-  const int32_t bits = bit_cast<int32_t>(x), octave = (bits - 0x3f400000) >> 23;
-  const float mantissa = bit_cast<float>(uint32_t(bits) - (uint32_t(octave) << 23));
+  const uint32_t bits = bit_cast<uint32_t>(x);  // unsigned, since callers may pass a negative x and drop the result
+  const int32_t octave = int32_t(bits - 0x3f400000) >> 23;
+  const float mantissa = bit_cast<float>(bits - (uint32_t(octave) << 23));
   return float(octave) * 0.693147181f + log_one_plus(mantissa - 1);
 }
 
