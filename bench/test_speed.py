@@ -2,7 +2,6 @@
 
 import importlib
 import itertools
-import pkgutil
 import statistics
 import time
 from contextlib import nullcontext
@@ -61,8 +60,7 @@ def replay_seconds(function, inputs):
 
 
 def pytest_generate_tests(metafunc):
-    modules = pkgutil.iter_modules(cases.__path__, "bench.cases.")
-    chosen = [case for module in modules for case in importlib.import_module(module.name).cases()]
+    chosen = [case for name in cases.MODULES for case in importlib.import_module(f"bench.cases.{name}").cases()]
     if metafunc.config.getoption("--smoke"):
         chosen = list({case.operation: case.shrunk() for case in reversed(chosen)}.values())
     elif not metafunc.config.getoption("--wide"):
