@@ -35,13 +35,15 @@ YC_INLINE void for_each_chain(const Recipe& shared_recipe, int task, const Visit
     int labels = 0;
     recipe.for_each_label(entry, [&](int label) { ++hits[label], ++labels; });
     const auto pick = [](Term<Real> term) { return kSlopes ? term.slope : term.value; };
-    specialised_on(recipe.focuses_on_classes(), [&] {
+    const bool focuses = recipe.focuses_on_classes();
+    const auto take_as_misses = [&](auto focused) {
       for (int label = 0; label < classes; ++label) {
-        terms[label] = pick(recipe.class_term(widen(stored[label]), 0, labels));
+        terms[label] = pick(recipe.class_term(widen(stored[label]), 0, labels, focused));
       }
-    });
+    };
+    focuses ? take_as_misses(std::true_type()) : take_as_misses(std::false_type());
     recipe.for_each_label(entry, [&](int label) {
-      if (hits[label]) terms[label] = pick(recipe.class_term(widen(stored[label]), hits[label], labels));
+      if (hits[label]) terms[label] = pick(recipe.class_term(widen(stored[label]), hits[label], labels, focuses));
       hits[label] = 0;
     });
     visit(at, entry, terms.data());

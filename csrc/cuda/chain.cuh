@@ -50,7 +50,8 @@ YC_DEVICE void for_each_class_of_lane(const Recipe& recipe, Chain own, const Vis
 #pragma unroll
       for (int step = 0; step < kInFlight; ++step) {
         const int label = first + step * kWarp;
-        if (label < classes) visit(at, label, recipe.class_term(logit[step], hits[step], labels));
+        if (label < classes)
+          visit(at, label, recipe.class_term(logit[step], hits[step], labels, recipe.focuses_on_classes()));
       }
     }
   }

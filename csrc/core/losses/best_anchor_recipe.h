@@ -108,7 +108,7 @@ struct BestAnchorRecipe : RecipeBase<T> {
   YC_INLINE bool focuses_on_classes() const { return false; }
 
   // `hits` of the anchor's labels name this class.
-  YC_INLINE Term<Real> class_term(Real logit, int hits, int) const {
+  YC_INLINE Term<Real> class_term(Real logit, int hits, int, bool) const {
     return cross_entropy(Logistic<Real>(logit), hits > 0 ? positive_target : negative_target);
   }
 

@@ -21,11 +21,14 @@ struct Focal {
 
   YC_INLINE bool focuses() const { return gamma != 0; }
 
-  YC_INLINE Term<Real> operator()(const Logistic<Real>& p, Real target) const {
+  YC_INLINE Term<Real> operator()(const Logistic<Real>& p, Real target) const { return (*this)(p, target, focuses()); }
+
+  // A loop that branches does not vectorise, so it passes `focuses()` as a constant.
+  YC_INLINE Term<Real> operator()(const Logistic<Real>& p, Real target, bool focused) const {
     const Term<Real> entropy = cross_entropy(p, target, positive_weight);
     const Real alpha = target * positive_alpha + (1 - target) * negative_alpha;
     // As with any other γ, an infinite logit gives a NaN slope, which makes GradScaler skip the step.
-    if (!focuses()) return {alpha * entropy.value, alpha * (entropy.slope + 0 * entropy.value)};
+    if (!focused) return {alpha * entropy.value, alpha * (entropy.slope + 0 * entropy.value)};
     // The floor keeps the logarithm and the quotient finite, where the entropy is zero anyway.
     constexpr Real kFloor = std::is_same_v<Real, float> ? Real(1e-37) : Real(1e-300);
     const Real miss = target * p.complement + (1 - target) * p.probability + kFloor;

@@ -98,12 +98,12 @@ struct RatioRecipe : RecipeBase<T> {
   YC_INLINE bool focuses_on_classes() const { return class_focal.focuses(); }
 
   // `hits` of the anchor's `labels` name this class, and each label is a sample of its own.
-  YC_INLINE Term<Real> class_term(Real logit, int hits, int labels) const {
+  YC_INLINE Term<Real> class_term(Real logit, int hits, int labels, bool focused) const {
     const Logistic<Real> p(logit);
-    const Term<Real> miss = class_focal(p, negative_target);
+    const Term<Real> miss = class_focal(p, negative_target, focused);
     Term<Real> sum = {Real(labels - hits) * miss.value, Real(labels - hits) * miss.slope};
     if (hits > 0) {
-      const Term<Real> hit = class_focal(p, positive_target);
+      const Term<Real> hit = class_focal(p, positive_target, focused);
       sum = {sum.value + Real(hits) * hit.value, sum.slope + Real(hits) * hit.slope};
     }
     return {choose(heads.classes > 1, sum.value, Real(0)), choose(heads.classes > 1, sum.slope, Real(0))};
