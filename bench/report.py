@@ -108,7 +108,8 @@ def write_docs(results):
     hardware += f", torch {torch.__version__.partition('+')[0]}"
     chart(runs, hardware, DOCS / f"images/speed-{kind}.png")
     (DOCS / f"results-{kind}.md").write_text(
-        f"# {kind.upper()} results\n\n{hardware}. Medians from one run, by [this method](performance.md).\n\n"
+        f"# {kind.upper()} results\n\n{hardware}. "
+        "Each row holds medians from one run, by [this method](performance.md).\n\n"
         "```sh\npytest bench --wide --benchmark-json results.json\npython -m bench.report results.json --docs\n```\n\n"
         f"![Speed-up of each operation](images/speed-{kind}.png)\n\n{table(runs)}\n",
         encoding="utf-8",
