@@ -10,6 +10,7 @@ namespace yolo {
 inline BestAnchorOptions best_anchor_options(py::handle recipe) {
   const Record record(recipe);
   BestAnchorOptions options = {};
+  record.read("anchor_thresh", options.anchor_thresh);
   record.read("ignore_thresh", options.ignore_thresh);
   record.read("ignore_scope", options.ignore_whole_image, {{"head", false}, {"image", true}});
   record.read("focal_gamma", options.focal_gamma);
@@ -62,8 +63,10 @@ inline void bind_decode(py::module_& module) {
 }
 
 inline void bind_yolo_loss(py::module_& module) {
-  module.def("yolo_loss_state_size", [](py::object batch, py::object rows, py::object targets, int real_bytes) {
-    return LossStateLayout<SymbolicSize>({batch}, {rows}, {targets}, real_bytes).size.value;
+  module.def("yolo_loss_state_size", [](py::object batch, py::object rows, py::object targets, int real_bytes,
+                                        int anchors, double anchor_thresh) {
+    const SymbolicSize entries = SymbolicSize{targets} * choices_per_box(anchors, anchor_thresh);
+    return LossStateLayout<SymbolicSize>({batch}, {rows}, entries, real_bytes).size.value;
   });
   module.def("yolo_loss", [](py::handle where, const Spec& spec, const Tensors& heads, Tensor targets,
                              py::handle recipe, Buffer total, Buffer box, Buffer obj, Buffer cls, Buffer state) {

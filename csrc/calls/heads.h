@@ -31,12 +31,15 @@ enum class BoxLoss : int { kGiou, kIou, kDiou, kCiou, kMse };
 
 // The fields of both kinds of options are explained in yolo_cuda/common/loss_options.py.
 struct BestAnchorOptions {
-  double ignore_thresh;
+  double anchor_thresh, ignore_thresh;
   bool ignore_whole_image;
   double focal_gamma, owned_alpha, other_alpha;
   BoxLoss box_loss;
   double label_smoothing, box_weight, obj_weight, cls_weight;
 };
+
+// The anchors that a box may match: its best one, and perhaps each of the others.
+constexpr int choices_per_box(int anchors, double anchor_thresh) { return anchor_thresh < 1 ? 1 + anchors : 1; }
 
 struct YoloLossCall {
   const Spec& spec;

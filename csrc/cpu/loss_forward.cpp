@@ -26,8 +26,8 @@ void match_targets(const Recipe& recipe) {
       state.link(choice * recipe.targets.count + target, recipe.heads.slot(image, row), exchange_max);
       if constexpr (Recipe::kHasIgnoreMask) {
         int* range = state.row_range + int64_t{2} * image;
-        if (range[0] == kNone) range[0] = target;
-        range[1] = target;
+        range[0] = range[0] == kNone ? target : std::min(range[0], target);
+        range[1] = std::max(range[1], target);
       }
       if constexpr (Recipe::kCountsMatches) ++state.head_matches[recipe.head_of(choice)];
     }

@@ -115,4 +115,18 @@ YC_DEVICE int warp_running_sum(int value) {
   return value;
 }
 
+// For all threads of a block. `draw_ticket` counts the block with an atomic, and says whether it was the last. In that
+// block, `read_fresh` then sees what the others wrote before this call.
+template <class DrawTicket>
+YC_DEVICE bool is_last_block(const DrawTicket& draw_ticket) {
+  __syncthreads();  // or the ticket could be drawn before another thread of this block has written
+  bool last = false;
+  if (thread_index() == 0) {
+    __threadfence();  // or the last block could see the ticket without those writes
+    last = draw_ticket();
+    if (last) __threadfence();  // or it could read values from before the ticket
+  }
+  return __syncthreads_or(last);
+}
+
 }  // namespace yolo

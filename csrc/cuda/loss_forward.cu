@@ -221,16 +221,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
   } else {
     sum_background(recipe, tiling[tile], block_sums.of_tiles + tile);
   }
-  __syncthreads();  // or the block could be counted before all its sums are written
-
-  bool last_block = false;
-  if (thread_index() == 0) {
-    __threadfence();  // or the last block could see the count without the sums
-    last_block = atomicAdd(recipe.state.blocks_done, 1) == int(gridDim.x) - 2;
-    if (last_block) __threadfence();  // or it could read sums from before the count
+  if (is_last_block([&] { return atomicAdd(recipe.state.blocks_done, 1) == int(gridDim.x) - 2; })) {
+    finish(recipe, tiling, block_sums, results);
   }
-  // Tells all threads, and keeps them from reading sums before that fence.
-  if (__syncthreads_or(last_block)) finish(recipe, tiling, block_sums, results);
 }
 
 template <class Recipe>

@@ -198,17 +198,13 @@ __global__ void __launch_bounds__(kCellThreads, sizeof(Real) == 4 ? 4 : 1)
     if (loss.set_target_score(image, cell)) Match<Real>(loss, image, cell).add_to(sums);
   }
   block_sum(sums);
-
-  bool last_block = false;
   if (thread_index() == 0) {
 #pragma unroll
     for (int index = 0; index < kAlignedSums; ++index) totals.matches[index * gridDim.x + blockIdx.x] = sums[index];
-    __threadfence();  // or the last block could see this one counted before it sees its sums
-    last_block = atomicAdd(&totals.flags->blocks_done, 1) == int(gridDim.x) - 1;
-    __threadfence();
   }
-  // Also keeps the second block_sum from overwriting the warps' sums while thread 0 reads those of the first.
-  if (__syncthreads_or(last_block)) finish(loss, totals);
+  // Its barrier also keeps the second block_sum from overwriting the warps' sums while thread 0 reads the first's.
+  if (is_last_block([&] { return atomicAdd(&totals.flags->blocks_done, 1) == int(gridDim.x) - 1; }))
+    finish(loss, totals);
 }
 
 template <class Real>

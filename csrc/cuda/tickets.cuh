@@ -21,16 +21,9 @@ class Tickets {
     fill_bytes(gpu, cleared_, 0, groups * sizeof(unsigned));
   }
 
-  // For all threads of a block. In the last of `blocks`, `read_fresh` then sees what the others wrote before this call.
   YC_DEVICE bool is_last(int group, unsigned blocks) const {
-    __threadfence();
-    __syncthreads();  // or the ticket could be drawn before another thread of this block has written
-    bool last = false;
-    if (thread_index() == 0) {
-      last = atomicInc((cleared_ ? cleared_ : stream_counters[slot_]) + group, blocks - 1) == blocks - 1;
-      __threadfence();
-    }
-    return __syncthreads_or(last);
+    return is_last_block(
+        [&] { return atomicInc((cleared_ ? cleared_ : stream_counters[slot_]) + group, blocks - 1) == blocks - 1; });
   }
 
  private:

@@ -38,7 +38,7 @@ MUTATIONS = {
         "test_nms.py::test_ties_and_odd_scores",
     ),
     "sums without a last block": (
-        "tickets.cuh",
+        "device.cuh",
         "return __syncthreads_or(last);",
         "return blockIdx.y == 0;",
         "test_norm_act.py::test_shapes",

@@ -22,6 +22,8 @@ UPSTREAM = (0.7, 0.2, -0.4, 0.6)
 OPTIONS = [
     {"ignore_thresh": 0.2},
     {"ignore_thresh": 0.3, "ignore_scope": "image"},
+    {"anchor_thresh": 0.0},
+    {"anchor_thresh": 0.3, "ignore_thresh": 0.2},
     {"focal_gamma": 0.0},
     {"focal_gamma": 0.5, "focal_alpha": 0.25},
     {"focal_gamma": 3.5},
@@ -83,9 +85,11 @@ def test_gradcheck(device, box_loss):
 
 
 @pytest.mark.parametrize(("count", "batch"), [(0, 2), (1, 2), (255, 1), (256, 1), (257, 1), (2000, 1), (700, 5)])
-def test_box_counts(device, count, batch):
+@pytest.mark.parametrize("anchor_thresh", [1.0, 0.3])
+def test_box_counts(device, count, batch, anchor_thresh):
     spec = small_spec()
-    check_loss(make_heads(spec, batch, device=device, grad=True), make_targets(spec, count, batch), spec)
+    heads = make_heads(spec, batch, device=device, grad=True)
+    check_loss(heads, make_targets(spec, count, batch), spec, anchor_thresh=anchor_thresh)
 
 
 @pytest.mark.parametrize("layout", ["nchw", "5d"])
@@ -113,10 +117,12 @@ def test_ignore_mask_reaches_across_tiles(ignore_thresh, scale_xy):
     check_loss(heads, targets, spec, ignore_thresh=ignore_thresh)
 
 
-def test_five_heads_with_many_and_unequal_anchors(device):
+@pytest.mark.parametrize("anchor_thresh", [1.0, 0.7])
+def test_five_heads_with_many_and_unequal_anchors(device, anchor_thresh):
     anchors = [(torch.rand(count, 2) * 40 + 1).tolist() for count in (1, 2, 17, 150, 4)]
     spec = yc.HeadSpec(anchors, (4, 8, 16, 32, 64), 2)
-    check_loss(make_heads(spec, size=(64, 64), device=device, grad=True), make_targets(spec, 60), spec)
+    heads = make_heads(spec, size=(64, 64), device=device, grad=True)
+    check_loss(heads, make_targets(spec, 60), spec, anchor_thresh=anchor_thresh)
 
 
 def test_centres_on_cell_edges_and_outside(device):
@@ -133,6 +139,24 @@ def test_worked_example_owns_one_anchor(device):
     heads = make_heads(spec, 1, (416, 416), device, layout="5d", grad=True)
     _, grads = check_loss(heads, yc.targets_from_boxes([[[241, 193, 275, 249, 0]]], 416), spec)
     assert [grad[..., 5].nonzero().tolist() for grad in grads] == [[], [[0, 0, 13, 16]], []]
+
+
+def test_worked_example_also_owns_the_similar_anchors(device):
+    spec = yc.HeadSpec.yolov3(1)
+    heads = make_heads(spec, 1, (416, 416), device, layout="5d", grad=True)
+    _, grads = check_loss(heads, yc.targets_from_boxes([[[241, 193, 275, 249, 0]]], 416), spec, anchor_thresh=0.3)
+    owned = [grad[..., 5].nonzero().tolist() for grad in grads]
+    assert owned == [[], [[0, 0, 13, 16], [0, 1, 13, 16]], [[0, 2, 27, 32]]]
+
+
+@pytest.mark.parametrize(("anchor_thresh", "classes"), [(0.2, [[0], [1, 2], [1, 2]]), (0.25, [[0], [1, 2], []])])
+def test_a_best_anchor_is_not_lost_to_a_later_row(device, anchor_thresh, classes):
+    """The last anchor has an IoU of 0.25 with both boxes."""
+    spec = yc.HeadSpec([[(8, 4), (4, 8), (8, 16)]], [16], 3)
+    rows = [[0, 0, 0.5, 0.5, 0.5, 0.25], *[[0, label, 0.5, 0.5, 0.25, 0.5] for label in (1, 2)]]
+    heads = [torch.zeros(1, 3, 1, 1, 8, device=device, requires_grad=True)]
+    _, (grad,) = check_loss(heads, torch.tensor(rows), spec, anchor_thresh=anchor_thresh)
+    assert [(anchor[5:] < 0).nonzero().flatten().tolist() for anchor in grad.view(3, 8)] == classes
 
 
 def test_last_row_owns_and_equal_rows_add_classes(device):

@@ -16,6 +16,7 @@ BOX_LOSSES = get_args(BoxLoss)
 class BestAnchorRecipe(NamedTuple):
     """The options of `YoloLoss` at one call."""
 
+    anchor_thresh: float
     ignore_thresh: float
     ignore_scope: IgnoreScope
     focal_gamma: float
@@ -35,6 +36,7 @@ class YoloLossBase(nn.Module):
         self,
         spec: HeadSpec,
         *,
+        anchor_thresh: float = 1.0,
         ignore_thresh: float = 0.5,
         ignore_scope: IgnoreScope = "head",
         focal_gamma: float = 2.0,
@@ -53,6 +55,7 @@ class YoloLossBase(nn.Module):
         if box_loss not in BOX_LOSSES:
             raise ValueError(f"box_loss must be one of {BOX_LOSSES}, got {box_loss!r}")
         self.spec = spec
+        self.anchor_thresh = in_range("anchor_thresh", anchor_thresh, 1)
         self.ignore_thresh = in_range("ignore_thresh", ignore_thresh)
         self.ignore_scope = ignore_scope
         self.focal_gamma = in_range("focal_gamma", focal_gamma)
@@ -67,6 +70,7 @@ class YoloLossBase(nn.Module):
         alpha = self.focal_alpha
         owned_alpha, other_alpha = (1.0, 1.0) if alpha is None else (alpha, 1 - alpha)
         return BestAnchorRecipe(
+            self.anchor_thresh,
             self.ignore_thresh,
             self.ignore_scope,
             self.focal_gamma,

@@ -40,9 +40,12 @@ def prepare_targets(targets: Tensor, head: Tensor, num_classes: int) -> Tensor:
 _YOLO_INPUTS = "Tensor[] heads, Tensor targets, HeadSpec spec, BestAnchorRecipe recipe"
 
 
-def _empty_yolo_results(heads: Sequence[Tensor], targets: Tensor, spec: HeadSpec, *_: Any) -> tuple[Tensor, ...]:
+def _empty_yolo_results(
+    heads: Sequence[Tensor], targets: Tensor, spec: HeadSpec, recipe: BestAnchorRecipe
+) -> tuple[Tensor, ...]:
+    rows, anchors = count_rows(heads, spec), sum(map(len, spec.anchors))
     size = native.lib.yolo_loss_state_size(
-        heads[0].shape[0], count_rows(heads, spec), targets.shape[0], targets.element_size()
+        heads[0].shape[0], rows, targets.shape[0], targets.element_size(), anchors, recipe.anchor_thresh
     )
     # Separate tensors rather than views of one, which autograd would not let callers scale in place.
     total, like = targets.new_empty(()), torch.empty_like
@@ -56,7 +59,7 @@ def _empty_yolo_results(heads: Sequence[Tensor], targets: Tensor, spec: HeadSpec
 def _yolo_loss(
     heads: Sequence[Tensor], targets: Tensor, spec: HeadSpec, recipe: BestAnchorRecipe
 ) -> tuple[Tensor, ...]:
-    results = _empty_yolo_results(heads, targets, spec)
+    results = _empty_yolo_results(heads, targets, spec, recipe)
     native.lib.yolo_loss(native.where(targets), native.kernel_spec(spec), heads, targets, recipe, *results)
     return results
 
@@ -115,8 +118,11 @@ class YoloLoss(YoloLossBase):
 
     Args:
         spec: What the heads mean.
+        anchor_thresh: Besides its best anchor, a box goes to each whose width and height have a higher IoU than this
+            with its own.
         ignore_thresh: An anchor that owns no box has no objectness loss if its prediction has this IoU with a box.
-        ignore_scope: The boxes that count for that: those assigned to the anchor's "head", or all of the "image".
+        ignore_scope: The boxes that count for that: those whose best anchor is in the same "head", or all of the
+            "image".
         focal_gamma: The exponent of the objectness loss's focal factor. 0 gives plain cross-entropy.
         focal_alpha: The objectness weight of owned anchors, with 1 - `focal_alpha` for the others. None is 1 for all.
         box_loss: "giou", "iou", "diou", "ciou" or "mse".

@@ -30,22 +30,22 @@ class YoloLoss(YoloLossBase):
         rows = screen_targets(targets.to(real_dtype(heads[0].dtype)), batch, self.spec.num_classes, device)
 
         parts = []
-        for head, assignment in enumerate(assign(rows, self.spec, batch, size)):
+        for head, assignment in enumerate(assign(rows, self.spec, batch, size, self.anchor_thresh)):
             logits = by_anchor(heads[head], self.spec.num_classes)
             owned = torch.where(assignment.owns[:, None], logits[assignment.place], 0)
-            box = (self._box_loss(owned, head, rows, assignment, size) * assignment.owns).sum()
+            box = (self._box_loss(owned, head, assignment, size) * assignment.owns).sum()
             cls = (self._class_loss(owned, assignment).sum(1) * assignment.owns).sum()
             parts.append(torch.stack((box, self._objectness_loss(logits, head, rows, assignment, size), cls)))
         sums = torch.stack(parts).sum(0) / max(batch, 1)
         box, obj, cls = (sums[part] + rows.poison for part in range(3))
         return Loss(self.box_weight * box + self.obj_weight * obj + self.cls_weight * cls, box, obj, cls)
 
-    def _box_loss(self, logits: Tensor, head: int, rows: Rows, at: Assignment, size: tuple[float, float]) -> Tensor:
-        """For each row. Boxes are in cells, from the corner of the row's cell."""
+    def _box_loss(self, logits: Tensor, head: int, at: Assignment, size: tuple[float, float]) -> Tensor:
+        """For each entry. Boxes are in cells, from the corner of the entry's cell."""
         spec, stride = self.spec, self.spec.strides[head]
         _, anchor, line, column = at.place
         grid = constant([size[1] / stride, size[0] / stride], logits)
-        true_centre, true_sides = rows.box[:, :2] * grid - torch.stack((column, line), dim=1), rows.box[:, 2:] * grid
+        true_centre, true_sides = at.box[:, :2] * grid - torch.stack((column, line), dim=1), at.box[:, 2:] * grid
         anchor_sides = constant(spec.anchors[head], logits)[anchor] / stride
         centre = centre_offsets(logits, spec.scale_xy[head])
         if self.box_loss == "mse":
@@ -55,7 +55,7 @@ class YoloLoss(YoloLossBase):
         else:
             box = torch.cat((centre, side_factors(logits, spec.wh) * anchor_sides), dim=1)
             loss = 1 - iou_score(self.box_loss, box, torch.cat((true_centre, true_sides), dim=1))
-        return (2 - area(rows.box[:, 2:]).clamp(max=1)) * loss
+        return (2 - area(at.box[:, 2:]).clamp(max=1)) * loss
 
     def _class_loss(self, logits: Tensor, at: Assignment) -> Tensor:
         smoothing = self.label_smoothing

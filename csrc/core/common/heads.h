@@ -59,6 +59,8 @@ struct Heads : HeadLayout<T>, ChannelRoles {
     anchor_sizes = {backend, sizes};
   }
 
+  int anchor_count() const { return scale[this->count - 1].first_anchor + this->head[this->count - 1].anchors; }
+
   YC_INLINE Size<Real> anchor(int of_head, int index) const {
     return anchor_sizes[scale[of_head].first_anchor + index];
   }

@@ -1,4 +1,5 @@
-// YoloLoss: each box goes to its one best anchor, and the last row to land on an anchor owns it.
+// YoloLoss: each box goes to its best anchor, and optionally to all others of a similar shape. Of the rows that land on
+// an anchor, the last whose best it is owns it, or else the last.
 #pragma once
 
 #include "core/losses/loss_state.h"
@@ -16,13 +17,17 @@ struct BestAnchorRecipe : RecipeBase<T> {
 
   static constexpr bool kHasIgnoreMask = true, kCountsMatches = false;
 
+  float anchor_threshold;
   Real ignore_threshold, positive_target, negative_target, per_image;
   bool ignore_whole_image;
   BoxLoss box_loss;
   Size<Real> input;
 
-  BestAnchorRecipe(const Heads<T>& all_heads, const YoloLossCall& call) : Base(all_heads, call.targets, call.state, 1) {
+  BestAnchorRecipe(const Heads<T>& all_heads, const YoloLossCall& call)
+      : Base(all_heads, call.targets, call.state,
+             choices_per_box(all_heads.anchor_count(), call.options.anchor_thresh)) {
     const BestAnchorOptions& options = call.options;
+    anchor_threshold = float(options.anchor_thresh);
     ignore_threshold = Real(options.ignore_thresh);
     ignore_whole_image = options.ignore_whole_image;
     box_loss = options.box_loss;
@@ -37,12 +42,13 @@ struct BestAnchorRecipe : RecipeBase<T> {
     std::fill_n(this->objectness_scale, kMaxHeads, per_image);
   }
 
-  // The row of the image that a valid target matches.
-  YC_INLINE int match(int target, int) const {
+  // The row of the image that a valid target matches. `choice` numbers all anchors. The last stands for the best one,
+  // whose entries are thus the highest of their chains.
+  YC_INLINE int match(int target, int choice) const {
     const Box<Real> box = targets.box(target);
     const float w = rounded_product(float(box.w), float(input.w)), h = rounded_product(float(box.h), float(input.h));
-    float best_iou = -1, best_area = 0;
-    int best_head = 0, best_anchor = 0;
+    float best_iou = -1, best_area = 0, chosen_iou = 0;
+    int best_head = 0, best_anchor = 0, chosen_head = 0, chosen_anchor = 0;
     for (int head = 0; head < heads.count; ++head) {
       for (int anchor = 0; anchor < heads.head[head].anchors; ++anchor) {
         const Size<Real> size = heads.anchor(head, anchor);
@@ -53,18 +59,20 @@ struct BestAnchorRecipe : RecipeBase<T> {
         if (iou > best_iou || (iou == best_iou && (area < best_area || (area == best_area && finer)))) {
           best_iou = iou, best_area = area, best_head = head, best_anchor = anchor;
         }
+        if (heads.scale[head].first_anchor + anchor == choice)
+          chosen_iou = iou, chosen_head = head, chosen_anchor = anchor;
       }
     }
-    const Head<T>& head = heads.head[best_head];
-    return head.row({best_anchor, cell_at(in_cells(box.y, head.height), head.height),
-                     cell_at(in_cells(box.x, head.width.value), head.width.value)});
+    if (choice == this->entries_per_row - 1) return row_under(box, best_head, best_anchor);
+    const bool is_best = chosen_head == best_head && chosen_anchor == best_anchor;
+    return chosen_iou > anchor_threshold && !is_best ? row_under(box, chosen_head, chosen_anchor) : kNone;
   }
 
   // Whether a target counts for the ignore mask of a tile.
   YC_INLINE bool masks(int target, Tile tile) const {
     const Head<T>& head = heads.head[tile.head];
     const int first = heads.slot(tile.image, ignore_whole_image ? 0 : head.first_row);
-    const int slot = state.entry_slot[target];
+    const int slot = state.entry_slot[this->entries - targets.count + target];  // of its best anchor
     return slot >= first && slot - first < (ignore_whole_image ? heads.rows.value : head.rows);
   }
 
@@ -74,7 +82,7 @@ struct BestAnchorRecipe : RecipeBase<T> {
 
   YC_INLINE MatchedBox<Real> matched_box(Place at, int owner) const {
     const Head<T>& head = heads.head[at.head];
-    const Box<Real> logits = box_channels(heads.logits(at)), fractions = targets.box(owner);
+    const Box<Real> logits = box_channels(heads.logits(at)), fractions = targets.box(this->target_of(owner));
     const Box<Real> truth = relative_to(head, at.cell, fractions);
     const Real stride = heads.scale[at.head].stride, scale_xy = heads.scale[at.head].scale_xy;
     const Size<Real> pixels = heads.anchor(at.head, at.cell.anchor), anchor = {pixels.w / stride, pixels.h / stride};
@@ -96,10 +104,11 @@ struct BestAnchorRecipe : RecipeBase<T> {
   // Rows with the owner's exact coordinates are further classes of the same object.
   template <class Visit>
   YC_INLINE void for_each_label(int owner, const Visit& visit) const {
-    const Box<Real> own = targets.box(owner);
+    const Box<Real> own = targets.box(this->target_of(owner));
     for (int entry = owner; entry != kNone; entry = state.previous_entry[entry]) {
-      const Box<Real> box = targets.box(entry);
-      if (box.x == own.x && box.y == own.y && box.w == own.w && box.h == own.h) visit(targets.label(entry));
+      const int target = this->target_of(entry);
+      const Box<Real> box = targets.box(target);
+      if (box.x == own.x && box.y == own.y && box.w == own.w && box.h == own.h) visit(targets.label(target));
     }
   }
 
@@ -113,6 +122,12 @@ struct BestAnchorRecipe : RecipeBase<T> {
   }
 
  private:
+  YC_INLINE int row_under(Box<Real> box, int of_head, int anchor) const {
+    const Head<T>& head = heads.head[of_head];
+    return head.row({anchor, cell_at(in_cells(box.y, head.height), head.height),
+                     cell_at(in_cells(box.x, head.width.value), head.width.value)});
+  }
+
   // The logarithm of side_factor, without its clamp.
   YC_INLINE Term<Real> log_side_factor(Real logit) const {
     if (!heads.square) return {logit, 1};

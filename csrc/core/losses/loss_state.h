@@ -97,6 +97,8 @@ struct RecipeBase {
     expect_as_traced(rows.dtype == real && rows.dims == 2 && rows.size[1] == 6);
   }
 
+  YC_INLINE int target_of(int entry) const { return target_rows.remainder(entry); }
+
   YC_INLINE Verdict judge(int row) const { return targets.judge(row, heads.batch, heads.classes); }
 
  private:

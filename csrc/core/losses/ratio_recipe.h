@@ -76,7 +76,7 @@ struct RatioRecipe : RecipeBase<T> {
     Real loss = 0, quality = 0;
     Box<Real> slope = {};
     for (int entry = last; entry != kNone; entry = state.previous_entry[entry]) {
-      const Box<Real> truth = relative_to(head, at.cell, targets.box(this->target_rows.remainder(entry)));
+      const Box<Real> truth = relative_to(head, at.cell, targets.box(this->target_of(entry)));
       const BoxTerm<Real> score = iou_score(BoxLoss::kCiou, predicted.box, truth, epsilon);
       loss += 1 - score.value;
       slope = {slope.x - score.slope.x, slope.y - score.slope.y, slope.w - score.slope.w, slope.h - score.slope.h};
@@ -89,7 +89,7 @@ struct RatioRecipe : RecipeBase<T> {
   template <class Visit>
   YC_INLINE void for_each_label(int last, const Visit& visit) const {
     for (int entry = last; entry != kNone; entry = state.previous_entry[entry]) {
-      visit(targets.label(this->target_rows.remainder(entry)));
+      visit(targets.label(this->target_of(entry)));
     }
   }
 
