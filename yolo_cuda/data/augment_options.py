@@ -31,5 +31,5 @@ class Augmentation:
 
 
 DEFAULT_AUGMENTATION = Augmentation(
-    scale=0.25, aspect=0.15, shift=0.1, flip=0.5, mosaic=0.5, hue=0.015, saturation=0.4, value=0.25
+    scale=0.4, aspect=0.15, shift=0.2, flip=0.5, mosaic=0.25, hue=0.015, saturation=0.4, value=0.25
 )

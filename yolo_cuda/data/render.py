@@ -63,8 +63,9 @@ def render(batch: RawBatch) -> Tensor:
     # Sampling gives 0 outside the atlas, so grey is made the zero.
     atlas = batch.atlas.float().sub_(255 * GREY).permute(2, 0, 1).expand(count, -1, -1, -1)
     sampled = grid_sample(atlas, grid.permute(0, 2, 3, 1), align_corners=False).flatten(2)
-    images = torch.baddbmm(GREY * batch.colour.sum(2)[:, None], sampled.mT, batch.colour.mT, alpha=1 / 255)
-    return images.clamp_(0, 1).view(count, height, width, 3).permute(0, 3, 1, 2)
+    planes = torch.baddbmm(GREY * batch.colour.sum(2, keepdim=True), batch.colour, sampled, alpha=1 / 255)
+    images = planes.new_empty((count, height, width, 3)).permute(0, 3, 1, 2)
+    return torch.clamp(planes.view_as(images), 0, 1, out=images)
 
 
 def _atlas_positions(

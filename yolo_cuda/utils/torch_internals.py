@@ -51,6 +51,21 @@ def copy_all(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     torch._foreach_copy_(list(destinations), list(sources))
 
 
+def add_all(destinations: Sequence[Tensor], sources: Sequence[Tensor], alpha: float) -> None:
+    """`add_` for each pair, as `copy_all` copies."""
+    torch._foreach_add_(list(destinations), list(sources), alpha=alpha)
+
+
+def scale_all(tensors: Sequence[Tensor], factor: Tensor) -> None:
+    """`mul_` by one 0-d tensor, as `copy_all` copies."""
+    torch._foreach_mul_(list(tensors), factor)
+
+
+def skip_step_unless(optimizer: torch.optim.Optimizer, is_finite: Tensor) -> None:
+    """Lets a fused optimiser skip its next step without a sync. The public way, GradScaler, adds ten launches."""
+    optimizer.found_inf = (~is_finite).float()  # type: ignore[attr-defined]
+
+
 def cpu_has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 itself. `torch.backends.cpu` names only the vector width."""
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()

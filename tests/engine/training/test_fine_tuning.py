@@ -65,12 +65,15 @@ def test_trained_layers_learn_by_their_size_and_by_the_number_of_boxes():
     few, many = (Rates.choose(model, [0, 1, 7], False, 400, boxes, None) for boxes in (2_500 / 8, 10_000))
     assert [many.factors[f"blocks.{index}.conv.weight"] for index in (0, 1)] == [4, 0.5]
     assert few.factors == pytest.approx({name: factor / 4 for name, factor in many.factors.items()})
-    assert {name.split(".")[1] for name in many.factors} == {"0", "1"}  # neither a head nor a new layer
+    assert {name.split(".")[1] for name in many.factors} == {"0", "1", "7"}  # no new layer
+    assert many.factors["blocks.7.conv.weight"] == 1  # a head
+    assert Rates.choose(model, [7], False, 400, 5, None).factors["blocks.7.conv.weight"] == 0.1
     assert (many.peak_lr, many.freezes_statistics) == (3e-3, False)
 
 
-def test_short_runs_take_smaller_batches():
-    assert (default_batch(16, photos=200, epochs=30), default_batch(16, photos=200, epochs=100)) == (8, 16)
+@pytest.mark.parametrize(("has_weights", "batches"), [(True, [8, 8, 16]), (False, [8, 16, 16])])
+def test_short_runs_take_smaller_batches(has_weights, batches):
+    assert [default_batch(16, 200, epochs, has_weights) for epochs in (10, 30, 100)] == batches
 
 
 @pytest.mark.slow

@@ -134,7 +134,9 @@ def released_run(tmp_path):
     return tmp_path / "run"
 
 
-def test_a_format_1_run_resumes_and_finishes(released_run, shapes, capsys):
+@pytest.mark.parametrize("block", [64, 16], ids=["adam", "muon"])
+def test_a_format_1_run_resumes_and_finishes(block, released_run, shapes, capsys, monkeypatch):
+    monkeypatch.setattr("yolo_cuda.engine.training.muon.BLOCK", block)  # the stored model is narrow
     first_epoch = read_checkpoint(released_run / "last.safetensors").metadata["history"]
     result = yc.train(shapes, out=released_run, resume=True, size=64, epochs=3, device="cpu")
     output = capsys.readouterr().err

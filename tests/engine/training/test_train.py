@@ -46,7 +46,7 @@ def random_batch(seed=0):
 
 def new_learner(group=CPU, **flags):
     torch.manual_seed(0)
-    return Learner(build(small_architecture(width=4, side=64)), Settings(**flags), group)
+    return Learner(build(small_architecture(width=8, side=64)), Settings(**flags), group)
 
 
 def test_a_run_leaves_its_files(unbroken):
@@ -214,15 +214,6 @@ def test_several_datasets_train_as_one(shapes, flags, tmp_path, no_pictures):
     assert yc.evaluate(result.best, tmp_path / "more")["trained_on"] == 0
 
 
-@pytest.mark.parametrize(("epochs", "weights", "left"), [(30, None, 0.2), (300, None, 1), (30, "yolov3-tiny", 1)])
-def test_distortion_fades_in_short_runs_from_random_weights(epochs, weights, left):
-    settings = Settings(epochs=epochs, weights=weights, batch=4, scale=0.5)
-    orders = Schedule(settings, np.ones((4, 2)), small_architecture()).orders(0, CPU)
-    first, *_, last = (order.augmentation for order in orders)
-    assert (first.scale, last.scale, last.value) == pytest.approx((0.5, 0.5 * left, first.value * left))
-    assert (last.flip, last.shift, last.mosaic) == (first.flip, first.shift, 0)
-
-
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 def test_a_non_finite_step_changes_nothing(precision):
     learner, batch = new_learner(precision=precision), random_batch()
@@ -232,7 +223,19 @@ def test_a_non_finite_step_changes_nothing(precision):
     assert learner.step(iter([batch._replace(images=batch.images * math.inf)]), 3, 1e-3).isnan().all()
     torch.testing.assert_close({name: learner.tensors()[name] for name in before}, before, rtol=0, atol=0)
     assert learner.step(iter([batch]), 4, 1e-3).isfinite().all()
-    assert not torch.equal(learner.model.blocks[0].conv.weight, before["model.blocks.0.conv.weight"])
+    for index in (0, 5):  # one for Adam and one for Muon
+        assert not torch.equal(learner.model.blocks[index].conv.weight, before[f"model.blocks.{index}.conv.weight"])
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize("layer", [0, 5], ids=["adam", "muon"])
+def test_one_overflowed_gradient_stops_both_optimisers(layer, precision):
+    learner = new_learner(precision=precision)
+    learner.step(iter([random_batch()]), 0, 1e-3)
+    before = [parameter.clone() for parameter in learner.model.parameters()]
+    learner.model.blocks[layer].conv.weight.register_hook(lambda grad: grad * math.inf)
+    assert not learner.step(iter([random_batch()]), 1, 1e-3).isfinite().all()
+    torch.testing.assert_close(list(learner.model.parameters()), before, rtol=0, atol=0)
 
 
 def test_accumulation_averages_the_gradients():

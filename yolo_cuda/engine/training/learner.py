@@ -1,7 +1,8 @@
 """One optimiser step, queued on the device without ever waiting for it."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext
 from copy import deepcopy
 from inspect import signature
@@ -14,15 +15,22 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from yolo_cuda.data.loader import Batch
 from yolo_cuda.engine.training.distributed import ProcessGroup
+from yolo_cuda.engine.training.muon import Muon, suits_muon
 from yolo_cuda.engine.training.rates import Rates
 from yolo_cuda.engine.training.settings import Settings
 from yolo_cuda.models import Network
 from yolo_cuda.ops import YoloLoss
 from yolo_cuda.utils.device import choose_precision
-from yolo_cuda.utils.torch_internals import copy_all
+from yolo_cuda.utils.torch_internals import copy_all, skip_step_unless
 
-# Plain cross-entropy, as Darknet's weights were trained with.
-LOSS_OPTIONS: dict[str, Any] = {"box_weight": 6.0, "cls_weight": 3.0, "focal_gamma": 0.0, "ignore_scope": "image"}
+# Plain cross-entropy, as Darknet's weights were trained with. A box teaches about two anchors.
+LOSS_OPTIONS: dict[str, Any] = {
+    "anchor_thresh": 0.4,
+    "ignore_thresh": 0.6,
+    "ignore_scope": "image",
+    "focal_gamma": 0.0,
+}
+LOSS_WEIGHTS = {"box_weight": 12.0, "obj_weight": 1.0, "cls_weight": 6.0}
 BETAS = (0.9, 0.99)
 MAX_GRADIENT_NORM = 10.0
 NORM_MOMENTUM = 0.1
@@ -46,13 +54,16 @@ class Learner:
             norm.eval()
         self.average = deepcopy(model).requires_grad_(False).eval()
         self._parallel = _in_parallel(model, group) if group.world_size > 1 else None
-        self._loss = YoloLoss(model.spec, **LOSS_OPTIONS)
+        weights = {name: weight / settings.accumulate for name, weight in LOSS_WEIGHTS.items()}
+        self._loss = YoloLoss(model.spec, **LOSS_OPTIONS | weights)
 
         self._parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
-        self._optimizer = _optimizer(self._parameters, rates.factors, settings.weight_decay)
-        # In every precision, the scaler is how the fused optimiser skips a non-finite step without asking the host.
-        self._fixed_scale = None if self.dtype == torch.float16 else 1.0
-        self._scaler = torch.amp.GradScaler(group.device.type, self._fixed_scale or _FLOAT16_SCALE)
+        heads = {conv.weight for conv in model.head_convs()}
+        kernels = {name: each for name, each in self._parameters.items() if suits_muon(each) and each not in heads}
+        self._muon = Muon(kernels, rates.factors, settings.weight_decay) if kernels else None
+        # It lists Muon's kernels too, so that the scaler unscales and checks all gradients together.
+        self._optimizer = _adam(self._parameters, rates.factors, settings.weight_decay, stateless=kernels)
+        self._scaler = torch.amp.GradScaler(group.device.type, _FLOAT16_SCALE, enabled=self.dtype == torch.float16)
 
         norms = [norm for norm in norms if norm.training]
         trained = {model.get_submodule(name.rpartition(".")[0]) for name in rates.factors}
@@ -69,21 +80,25 @@ class Learner:
         self._prepare(number, learning_rate)
         count = self.settings.accumulate
         statistics = torch.cat(self._statistics) if self._statistics else None
-        parts = torch.stack([self._backward(next(batches), is_last=part == count - 1) for part in range(count)])
+        parts = [self._backward(next(batches), is_last=part == count - 1) for part in range(count)]
 
         self._scaler.unscale_(self._optimizer)
         norm = nn.utils.clip_grad_norm_(self._parameters.values(), MAX_GRADIENT_NORM, foreach=True)
+        is_finite = norm < math.inf  # in one launch, where `isfinite` takes four
+        if self._muon:
+            self._muon.step(learning_rate, is_finite)
+        skip_step_unless(self._optimizer, is_finite)
         self._scaler.step(self._optimizer)
-        self._scaler.update(self._fixed_scale)
+        self._scaler.update()
         self._optimizer.zero_grad()
 
         if statistics is not None:  # one overflow would otherwise stay in the running statistics for good
             updated = torch.cat(self._statistics)
-            repaired = torch.where(updated.isfinite(), updated, statistics)
+            repaired = torch.where(updated.abs() < math.inf, updated, statistics)
             copy_all(self._statistics, repaired.split(self._lengths))
         decay = min(number / (number + EMA_SPEED), MAX_EMA_DECAY)
         get_ema_multi_avg_fn(decay)(self._averages, self._weights, number)
-        return torch.cat([parts.mean(0), norm[None]])
+        return torch.cat([parts[0] if count == 1 else torch.stack(parts).mean(0), norm[None]])
 
     def _prepare(self, number: int, learning_rate: float) -> None:
         for parameters in self._optimizer.param_groups:
@@ -112,7 +127,7 @@ class Learner:
             with torch.autocast(self.group.device.type, self.dtype, enabled=self.dtype != torch.float32):
                 heads = (self._parallel or self.model)(batch.images)
             loss = self._loss(heads, batch.targets)
-            self._scaler.scale(loss.total / self.settings.accumulate).backward()
+            self._scaler.scale(loss.total).backward()
         return torch.stack([loss.box, loss.obj, loss.cls]).detach()
 
     def tensors(self) -> dict[str, Tensor]:
@@ -120,16 +135,18 @@ class Learner:
         tensors = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
         for name, parameter in self._parameters.items():
             tensors |= {f"adam.{name}.{key}": tensor for key, tensor in self._optimizer.state[parameter].items()}
+        if self._muon:  # the same average as Adam's first moment, which format 1 has for these kernels
+            tensors |= {f"adam.{name}.exp_avg": tensor for name, tensor in self._muon.momenta.items()}
         return tensors
 
     def scaler_state(self) -> dict[str, float]:
-        return {} if self._fixed_scale else self._scaler.state_dict()
+        return self._scaler.state_dict()
 
     def restore(self, tensors: Mapping[str, Tensor], scaler_state: dict[str, float]) -> None:
         """For a learner made from the stored average."""
         for name, tensor in self.tensors().items():
             tensor.copy_(tensors[name].view_as(tensor))
-        if scaler_state and not self._fixed_scale:
+        if scaler_state:
             self._scaler.load_state_dict(scaler_state)
 
 
@@ -148,8 +165,11 @@ def _in_parallel(model: Network, group: ProcessGroup) -> DistributedDataParallel
     return DistributedDataParallel(model, device_ids, gradient_as_bucket_view=True, **no_buffers)
 
 
-def _optimizer(
-    parameters: Mapping[str, nn.Parameter], lr_factors: Mapping[str, float], weight_decay: float
+def _adam(
+    parameters: Mapping[str, nn.Parameter],
+    lr_factors: Mapping[str, float],
+    weight_decay: float,
+    stateless: Collection[str],
 ) -> torch.optim.AdamW:
     alike = defaultdict(list)
     for name, parameter in parameters.items():
@@ -161,7 +181,7 @@ def _optimizer(
     ]
     optimizer = torch.optim.AdamW(groups, betas=BETAS, fused=True)
     # Made now and filled in place on resuming: the fused step needs the moments laid out like their parameters.
-    for parameter in parameters.values():
+    for parameter in (parameter for name, parameter in parameters.items() if name not in stateless):
         moments = {key: torch.zeros_like(parameter) for key in ("exp_avg", "exp_avg_sq")}
         optimizer.state[parameter] = {"step": parameter.new_zeros(()), **moments}
     return optimizer

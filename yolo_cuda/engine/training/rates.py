@@ -5,20 +5,24 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
+from torch import Tensor
+
 from yolo_cuda.models import Network
 
 # A run with few steps gains more from twice as many than it loses to their noise.
 FEW_STEPS = 1_000
+FEW_STEPS_FROM_RANDOM = 300  # there, the gain above this is less than the time that it costs
 # Few boxes are soon learnt by heart, at the cost of all that the weights knew. Below this many, they move less.
 ENOUGH_BOXES = 2_500
-# Adam's steps ignore a weight's size, which in trained networks differs fortyfold from layer to layer. A kernel with
-# this root mean square learns at the heads' rate, and the others in proportion.
+MIN_HEAD_FACTOR = 0.1  # a trained head has new classes to learn, however few their boxes
+# A step's length ignores a weight's size, which in trained networks differs fortyfold from layer to layer. A kernel
+# with this root mean square learns at the full rate, and the others in proportion.
 USUAL_RMS = 0.1
-NORM_FACTOR = 4.0  # for trained scales and biases, which are far larger
+NORM_FACTOR = 2.0  # for trained scales and biases, which are far larger
 # A run refines a model that finds all its classes already. That model has more to lose, and in a brief run hardly
 # anything to gain.
 MIN_AP50_TO_REFINE = 0.25
-REFINING_FACTOR = 0.25
+REFINING_FACTOR = 0.1
 BRIEF_REFINING = 250  # steps
 
 
@@ -40,13 +44,19 @@ class Rates:
         if refines:
             default *= REFINING_FACTOR * min(steps / BRIEF_REFINING, 1) ** 2
         freedom, factors = min(boxes / ENOUGH_BOXES, 1) ** (2 / 3), {}
-        for index in sorted({*trained} - {head - 1 for head in model.architecture.heads}):
+        for index in sorted(trained):
+            is_head = index + 1 in model.architecture.heads
             for name, values in model.blocks[index].named_parameters(f"blocks.{index}"):
-                factor = float(values.detach().square().mean().sqrt()) / USUAL_RMS if values.ndim > 1 else NORM_FACTOR
-                # Powers of two, because each distinct rate costs a launch of the optimiser.
-                factors[name] = freedom * 2 ** round(math.log2(min(max(factor, 1 / 16), 8)))
+                factors[name] = max(freedom, MIN_HEAD_FACTOR) if is_head else freedom * _size_factor(values.detach())
         return cls(lr or default, factors, refines and steps < BRIEF_REFINING)
 
 
-def default_batch(usual: int, photos: int, epochs: int) -> int:
-    return usual // 2 if photos * epochs < FEW_STEPS * usual else usual
+def _size_factor(values: Tensor) -> float:
+    factor = float(values.square().mean().sqrt()) / USUAL_RMS if values.ndim > 1 else NORM_FACTOR
+    # Powers of two, because each distinct rate costs a launch of Adam.
+    return 2.0 ** round(math.log2(min(max(factor, 1 / 16), 8)))
+
+
+def default_batch(usual: int, photos: int, epochs: int, has_weights: bool) -> int:
+    few = FEW_STEPS if has_weights else FEW_STEPS_FROM_RANDOM
+    return usual // 2 if photos * epochs < few * usual else usual

@@ -18,9 +18,6 @@ WARM_UP = 0.1  # of the run
 MAX_WARM_UP_STEPS = 2_000
 FINAL_LR = 0.01  # of the peak
 PLAIN_ENDING = 0.2  # of the run: whole photos at the model's size, as detection will see them
-# Distortion guards against learning photos by heart. From random weights that takes long, so shorter runs fade it out.
-EPOCHS_TO_MEMORISE = 150
-_DISTORTIONS = ("scale", "aspect", "mosaic", "hue", "saturation", "value")
 MULTI_SCALE = 1.4  # sides vary by up to this factor either way
 _STEPS_PER_SIZE = 10
 
@@ -56,19 +53,13 @@ class Schedule:
         settings, epoch_of = self._settings, lru_cache(1)(self._sampler.epoch)
         for step in range(first_step, self.steps):
             photos = epoch_of(step // self.steps_per_epoch)[step % self.steps_per_epoch]
-            way_to_ending = min(step / ((1 - PLAIN_ENDING) * self.steps), 1)
-            augmentation = self._faded_augmentation(way_to_ending)
-            size = self._scaled_size(self._size_factor(step) if settings.multi_scale and way_to_ending < 1 else 1)
+            is_plain = step >= (1 - PLAIN_ENDING) * self.steps
+            augmentation = replace(self._augmentation, mosaic=0) if is_plain else self._augmentation
+            size = self._scaled_size(self._size_factor(step) if settings.multi_scale and not is_plain else 1)
             size = self._sampler.trimmed(photos, size, self._architecture.size_step)
             for part, share in enumerate(photos.reshape(settings.accumulate, group.world_size, -1)[:, group.rank]):
                 seed = (settings.seed, step, 1 + part * group.world_size + group.rank)
                 yield BatchOrder(share, size, augmentation, seed)
-
-    def _faded_augmentation(self, way_to_ending: float) -> Augmentation:
-        fading = 0 if self._settings.weights else max(1 - self._settings.epochs / EPOCHS_TO_MEMORISE, 0)
-        strength = 1 - way_to_ending * fading
-        limits = {name: strength * getattr(self._augmentation, name) for name in _DISTORTIONS}
-        return replace(self._augmentation, **limits | ({"mosaic": 0} if way_to_ending == 1 else {}))
 
     def _size_factor(self, step: int) -> float:
         rng = np.random.default_rng([self._settings.seed, step // _STEPS_PER_SIZE, 0, 1])

@@ -44,7 +44,8 @@ def begin(paths: Paths, flags: dict[str, Any], group: ProcessGroup, display: Dis
     if settings.flip is None:
         settings = replace(settings, flip=DEFAULT_AUGMENTATION.flip if model.architecture.flip else 0.0)
     if flags.get("batch") is None and settings.accumulate == group.world_size == 1:
-        settings = replace(settings, batch=default_batch(settings.batch, len(data.train), settings.epochs))
+        batch = default_batch(settings.batch, len(data.train), settings.epochs, pretrained is not None)
+        settings = replace(settings, batch=batch)
     settings = replace(settings, resize=model.resize)
     schedule = Schedule(settings, data.train.sizes, model.architecture)
     validator = Validator(data, model.input_size, settings, group, display)
@@ -78,7 +79,7 @@ def resume(paths: Paths, flags: dict[str, Any], folder: RunFolder, group: Proces
     validator = Validator(data, model.input_size, settings, group, display)
     state.settings, model.metadata = settings.of_the_run(), model.metadata | data.seen.to_metadata()
     if is_format_1 and not state.finished:
-        display.say(f"{folder.last} is from an earlier version; the run goes on with today's loss and learning rates")
+        display.say(f"{folder.last} is from an earlier version; the run goes on with today's loss and optimiser")
         trained = model.architecture.convs if settings.weights else {}
         state.rates = Rates.choose(model, trained, False, schedule.steps, len(data.train.boxes), settings.lr)
     if has_changed:

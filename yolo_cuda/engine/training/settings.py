@@ -41,8 +41,8 @@ class Settings:
         epochs: Passes over the training photos.
         batch: Photos in a batch, over all processes. The default is halved for a short run in one process.
         accumulate: Batches in one optimiser step.
-        lr: The heads' peak learning rate, which the other layers follow. The default depends on the run's length.
-        weight_decay: AdamW's, on convolution kernels.
+        lr: The peak learning rate of new layers, which pretrained ones follow. The default goes by the run's length.
+        weight_decay: On convolution kernels, as in AdamW.
         freeze: How many first layers stay as `weights` has them.
         anchors: "auto" refits poor anchors, "keep" never does, "fit" always.
         multi_scale: Varies the input size.
