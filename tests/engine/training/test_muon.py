@@ -6,7 +6,7 @@ from torch import nn
 
 from yolo_cuda.engine.training.muon import BLOCK, MOMENTUM, STEP_RMS, Muon, suits_muon
 
-SHAPES = {"wide": (128, 16, 3, 3), "pointwise": (64, 80, 1, 1), "as_wide": (64, 144, 1, 1)}
+SHAPES = {"wide": (128, 16, 3, 3), "narrow": (64, 9, 3, 3), "as_wide": (64, 36, 2, 2)}
 FINITE = torch.tensor(True)
 
 
@@ -51,6 +51,14 @@ def test_a_gradient_of_rank_one_gives_a_bounded_step(size):
     largest, second = torch.linalg.svdvals(kernel.detach())[:2].tolist()
     assert (0.6 if size > 1e-20 else 0) <= largest <= (1.3 if size else 0)
     assert second < 0.05
+
+
+def test_a_kernel_without_a_gradient_stays():
+    kernels = new_kernels()
+    before = {name: kernel.clone() for name, kernel in kernels.items()}
+    kernels["wide"].grad = torch.randn_like(kernels["wide"])
+    Muon(kernels, {}, 0).step(0.1, FINITE)
+    assert [name for name, kernel in kernels.items() if not torch.equal(kernel, before[name])] == ["wide"]
 
 
 def test_narrow_depthwise_and_pointwise_kernels_are_left_to_adam():

@@ -41,7 +41,7 @@ _FLOAT16_SCALE = 1024.0
 
 
 class Learner:
-    """A model, its optimiser, and `average`, the moving average of its weights that is scored and saved."""
+    """A model, its optimisers, and `average`, the moving average of its weights that is scored and saved."""
 
     def __init__(self, model: Network, settings: Settings, group: ProcessGroup, rates: Rates | None = None) -> None:
         self.settings, self.group, rates = settings, group, rates or Rates()
@@ -61,7 +61,7 @@ class Learner:
         heads = {conv.weight for conv in model.head_convs()}
         kernels = {name: each for name, each in self._parameters.items() if suits_muon(each) and each not in heads}
         self._muon = Muon(kernels, rates.factors, settings.weight_decay) if kernels else None
-        # It lists Muon's kernels too, so that the scaler unscales and checks all gradients together.
+        # It lists Muon's kernels too, so that float16's scaler unscales and checks all gradients together.
         self._optimizer = _adam(self._parameters, rates.factors, settings.weight_decay, stateless=kernels)
         self._scaler = torch.amp.GradScaler(group.device.type, _FLOAT16_SCALE, enabled=self.dtype == torch.float16)
 

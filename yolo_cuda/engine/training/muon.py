@@ -3,8 +3,8 @@
 A few directions dominate a convolution's gradient, and Adam, which scales each weight alone, leaves the others to learn
 slowly. The method and the polynomial are from Jordan et al., https://kellerjordan.github.io/posts/muon/.
 
-`torch.optim.Muon` iterates on whole matrices, one at a time, which costs a CPU as much as the network and a GPU twenty
-launches a layer. Here filters are taken in blocks, and the iteration runs once, on the Gram matrices of all blocks.
+`torch.optim.Muon` iterates on whole matrices, one at a time, which takes as much arithmetic as the network, and
+many launches a layer. Here filters are taken in blocks, and the iteration runs once, on all their Gram matrices.
 """
 
 from collections.abc import Mapping
@@ -55,7 +55,9 @@ class Muon:
     @torch.no_grad()
     def step(self, learning_rate: float, is_finite: Tensor) -> None:
         """Takes the kernels' gradients from them. Nothing changes unless `is_finite`, which stays on the device."""
-        copy_all(self._scratch_kernels, [kernel.grad for kernel in self._kernels])  # type: ignore[misc]
+        # A layer that leads to no head gets no gradient.
+        grads = [torch.zeros_like(kernel) if kernel.grad is None else kernel.grad for kernel in self._kernels]
+        copy_all(self._scratch_kernels, grads)
         for kernel in self._kernels:
             kernel.grad = None
         self._momentum.lerp_(self._scratch.nan_to_num_(0, 0, 0), is_finite * (1 - MOMENTUM))

@@ -11,7 +11,7 @@ from yolo_cuda.models import Network
 
 # A run with few steps gains more from twice as many than it loses to their noise.
 FEW_STEPS = 1_000
-FEW_STEPS_FROM_RANDOM = 300  # there, the gain above this is less than the time that it costs
+FEW_STEPS_FROM_RANDOM = 300  # above this, such a run gains little from it and takes a tenth longer
 # Few boxes are soon learnt by heart, at the cost of all that the weights knew. Below this many, they move less.
 ENOUGH_BOXES = 2_500
 MIN_HEAD_FACTOR = 0.1  # a trained head has new classes to learn, however few their boxes
