@@ -54,8 +54,8 @@ class Learner:
             norm.eval()
         self.average = deepcopy(model).requires_grad_(False).eval()
         self._parallel = _in_parallel(model, group) if group.world_size > 1 else None
-        weights = {name: weight / settings.accumulate for name, weight in LOSS_WEIGHTS.items()}
-        self._loss = YoloLoss(model.spec, **LOSS_OPTIONS | weights)
+        weights: dict[str, Any] = {name: weight / settings.accumulate for name, weight in LOSS_WEIGHTS.items()}
+        self._loss = YoloLoss(model.spec, **LOSS_OPTIONS, **weights)
 
         self._parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
         heads = {conv.weight for conv in model.head_convs()}
