@@ -67,7 +67,8 @@ def test_trained_layers_learn_by_their_size_and_by_the_number_of_boxes():
     assert few.factors == pytest.approx({name: factor / 4 for name, factor in many.factors.items()})
     assert {name.split(".")[1] for name in many.factors} == {"0", "1", "7"}  # no new layer
     assert many.factors["blocks.7.conv.weight"] == 1  # a head
-    assert Rates.choose(model, [7], False, 400, 5, None).factors["blocks.7.conv.weight"] == 0.1
+    with_five_boxes = [Rates.choose(model, [7], False, steps, 5, None) for steps in (35, 700)]
+    assert [rates.factors["blocks.7.conv.weight"] for rates in with_five_boxes] == [1, 0.1]
     assert (many.peak_lr, many.freezes_statistics) == (3e-3, False)
 
 

@@ -14,7 +14,8 @@ FEW_STEPS = 1_000
 FEW_STEPS_FROM_RANDOM = 300  # above this, such a run gains little from it and takes a tenth longer
 # Few boxes are soon learnt by heart, at the cost of all that the weights knew. Below this many, they move less.
 ENOUGH_BOXES = 2_500
-MIN_HEAD_FACTOR = 0.1  # a trained head has new classes to learn, however few their boxes
+# However few the boxes, a head has new classes to learn. Its steps add up to at least this many at the full rate.
+MIN_HEAD_STEPS = 70
 # A step's length ignores a weight's size, which in trained networks differs fortyfold from layer to layer. A kernel
 # with this root mean square learns at the full rate, and the others in proportion.
 USUAL_RMS = 0.1
@@ -44,10 +45,11 @@ class Rates:
         if refines:
             default *= REFINING_FACTOR * min(steps / BRIEF_REFINING, 1) ** 2
         freedom, factors = min(boxes / ENOUGH_BOXES, 1) ** (2 / 3), {}
+        head_factor = freedom if refines else max(freedom, min(MIN_HEAD_STEPS / steps, 1))
         for index in sorted(trained):
             is_head = index + 1 in model.architecture.heads
             for name, values in model.blocks[index].named_parameters(f"blocks.{index}"):
-                factors[name] = max(freedom, MIN_HEAD_FACTOR) if is_head else freedom * _size_factor(values.detach())
+                factors[name] = head_factor if is_head else freedom * _size_factor(values.detach())
         return cls(lr or default, factors, refines and steps < BRIEF_REFINING)
 
 
