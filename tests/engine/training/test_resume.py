@@ -137,12 +137,16 @@ def released_run(tmp_path):
 @pytest.mark.parametrize("block", [64, 16], ids=["adam", "muon"])
 def test_a_format_1_run_resumes_and_finishes(block, released_run, shapes, capsys, monkeypatch):
     monkeypatch.setattr("yolo_cuda.engine.training.muon.BLOCK", block)  # the stored model is narrow
-    first_epoch = read_checkpoint(released_run / "last.safetensors").metadata["history"]
+    stored, _, metadata = read_checkpoint(released_run / "last.safetensors")
+    first_epoch = metadata["history"]
     result = yc.train(shapes, out=released_run, resume=True, size=64, epochs=3, device="cpu")
     output = capsys.readouterr().err
     assert ("resuming at step 8" in output, "reads differently" in output) == (True, False)
     assert (result.history[:1], len(result.history)) == (first_epoch, 3)
-    assert result.history[2]["box"] < result.history[0]["box"]
+    # The history's losses are of two recipes, so both models are measured with one.
+    ((images, targets),) = yc.Dataset(shapes).batches("train", size=64, batch_size=22, augment=False, device="cpu")
+    before, after = (yc.YoloLoss(model.spec)(model(images), targets).box for model in (stored, yc.load(result.last)))
+    assert after < before
     assert yc.evaluate(result.best, shapes, "train")["trained_on"] == 22
 
 

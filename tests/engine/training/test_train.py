@@ -176,7 +176,7 @@ def test_the_schedule():
     assert [order.size for order in first] == [order.size for order in second]
     assert len({order.size for order in first}) > 2
     assert len({order.seed for order in first + second}) == 400
-    assert (first[0].augmentation.mosaic, first[-1].augmentation.mosaic, first[-1].size) == (0.5, 0, (128, 128))
+    assert (first[0].augmentation.mosaic, first[-1].augmentation.mosaic, first[-1].size) == (0.25, 0, (128, 128))
 
 
 @pytest.mark.parametrize(
