@@ -37,7 +37,7 @@ def train(
     out: Annotated[Path | None, options.out_option("train")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or the latest.")] = False,
     lr: Annotated[float | None, _setting("lr", "Peak learning rate of new layers.", "from the run's length")] = None,
-    weight_decay: Annotated[float | None, _setting("weight_decay", "AdamW's, on convolution kernels.")] = None,
+    weight_decay: Annotated[float | None, _setting("weight_decay", "On convolution kernels, as in AdamW.")] = None,
     accumulate: Annotated[int | None, _setting("accumulate", "Batches in one optimiser step.")] = None,
     freeze: Annotated[int | None, _setting("freeze", "Keep this many first layers as --weights has them.")] = None,
     anchors: Annotated[
